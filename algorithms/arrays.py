@@ -79,6 +79,13 @@ class Ragged(NamedTuple):
         starts = self.offsets[rows]
         return gather(self.values, starts, self.offsets[rows + 1] - starts)
 
+    def emptied(self, mask: Array) -> "Ragged":
+        """The same with nothing in the rows that are masked."""
+        lengths = self.lengths
+        if not (mask & (lengths > 0)).any():
+            return self
+        return Ragged.of_lengths(self.values[np.repeat(~mask, lengths)], np.where(mask, 0, lengths))
+
     def texts(self) -> list[str]:
         data, offsets = self.values.tobytes(), self.offsets.tolist()
         return [data[offsets[row] : offsets[row + 1]].decode() for row in range(self.size)]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from algorithms.arrays import Array, Ragged
-from algorithms.compiled import loop
+from algorithms.compiled import loop, simd
 
 METRICS = ("geo", "euclidean", "cosine", "hausdorff", "geo-hausdorff")
 EARTH_RADIUS_M = 6_371_008.8
@@ -138,6 +138,16 @@ class Metric:
         if faults := self.faults(coordinates):
             raise ValueError(next(iter(faults)))
         return coordinates
+
+
+@simd
+def rough_square(left: Array, right: Array) -> float:
+    """A squared distance in the vectors' own precision, which for embeddings is much the faster."""
+    total = left.dtype.type(0)
+    for axis in range(len(left)):
+        difference = left[axis] - right[axis]
+        total += difference * difference
+    return total
 
 
 @loop

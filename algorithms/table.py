@@ -6,7 +6,7 @@ the journal names can be read until the next batch begins.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from algorithms.arena import Arena
 from algorithms.arrays import Array, Ragged, grown
 from algorithms.compiled import loop, step
 from algorithms.hashing import keyed_hashes, rank_key
+from algorithms.lists import unchain
 from algorithms.metric import Metric
 from algorithms.stores import store_for
 
@@ -94,6 +95,19 @@ class PointTable:
         slots = np.empty(ids.size, np.int32)
         _find_all(self.index, Names(ids, keyed_hashes(ids, self._rank_key), 0), slots)
         return slots
+
+    def require(self, id_: str | int) -> Array:
+        """The slot of a caller's id, in an array of one. Raises KeyError if it is not live."""
+        slots = self.slots(checked_ids([id_]))
+        if slots[0] == NO_SLOT:
+            raise KeyError("no live point has this id")
+        return slots
+
+    def metric_for(self, points: Any) -> Metric:
+        """For a caller who has named no dimensions: the first point ever inserted settles them."""
+        if self.extent or not len(points):
+            return self.metric
+        return Metric.fitting(self.metric.name, points)
 
     def insert(self, ids: Ragged, points: Ragged, times_us: Array | int = 0) -> Array:
         """Add or replace points in one batch, and return its journal."""
@@ -179,14 +193,7 @@ def add(index: Index, names: Names, row: int) -> int:
 
 @step
 def remove(index: Index, slot: int) -> None:
-    bucket = bucket_of(index, index.ranks[slot])
-    before = index.buckets[bucket]
-    if before == slot:
-        index.buckets[bucket] = index.chain[slot]
-    else:
-        while index.chain[before] != slot:
-            before = index.chain[before]
-        index.chain[before] = index.chain[slot]
+    unchain(index.buckets, index.chain, bucket_of(index, index.ranks[slot]), slot)
     index.live[slot] = False
     index.counts[SIZE] -= 1
     _record(index, ~slot)

@@ -9,6 +9,7 @@ import numpy as np
 from algorithms.compiled import loop, step
 from algorithms.kcenter.layout import Layout, center_of
 from algorithms.kcenter.space import SPOT_AXES, Spot
+from algorithms.lists import unchain
 from algorithms.machine import signed, unsigned
 
 NODE_BITS = 5
@@ -35,15 +36,10 @@ def set_listed(layout: Layout, number: int, width: int, is_listed: bool) -> None
         for near_y in range(y - (axes > 1), y + (axes > 1) + 1):
             for near_z in range(z - (axes > 2), z + (axes > 2) + 1):
                 bucket = _bucket(layout, near_x, near_y, near_z)
-                before = layout.buckets[bucket]
                 if is_listed:
-                    layout.links[node], layout.buckets[bucket] = before, node
-                elif before == node:
-                    layout.buckets[bucket] = layout.links[node]
+                    layout.links[node], layout.buckets[bucket] = layout.buckets[bucket], node
                 else:
-                    while layout.links[before] != node:
-                        before = layout.links[before]
-                    layout.links[before] = layout.links[node]
+                    unchain(layout.buckets, layout.links, bucket, node)
                 node += 1
 
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from algorithms.arrays import Array
 from algorithms.kcenter.merge import cluster_sizes, merge_kcenter
 from algorithms.kcenter.shard import KCenterShard, check_settings
 from algorithms.kcenter.summary import KCenterAnswer, KCenterSummary
 from algorithms.metric import Metric
 from algorithms.model import Work
-from algorithms.table import NO_SLOT, PointTable, checked_ids
+from algorithms.table import PointTable, checked_ids
 
 
 class KCenter:
@@ -31,13 +32,13 @@ class KCenter:
 
     _summary: KCenterSummary | None
     _answer: KCenterAnswer
+    _is_current: bool
 
     def __init__(
         self, k: int = 20, epsilon: float = 0.1, metric: str = "euclidean", seed: int = 0
     ) -> None:
         check_settings(k, epsilon)
         self._k, self._epsilon, self._seed = k, epsilon, seed
-        self._has_dimensions = False
         self._start(Metric(metric))
 
     def __len__(self) -> int:
@@ -49,25 +50,15 @@ class KCenter:
 
     def insert(self, ids: Iterable[str | int], points: Any) -> None:
         """Add points, or replace those whose ids are live. A ValueError changes nothing."""
-        names, metric = checked_ids(ids), self._table.metric
-        if names.size != len(points):
-            raise ValueError(f"got {names.size} ids for {len(points)} points")
-        if not names.size:
-            return
-        if not self._has_dimensions:
-            metric = Metric.fitting(metric.name, points)
-        checked = metric.checked(points)
-        if not self._has_dimensions:
+        names, metric = checked_ids(ids), self._table.metric_for(points)
+        rows = metric.checked(points)
+        if metric != self._table.metric:
             self._start(metric)
-            self._has_dimensions = True
-        self._shard.apply(self._table.insert(names, checked))
-        self._is_current = False
+        self._apply(self._table.insert(names, rows))
 
     def delete(self, ids: Iterable[str | int]) -> None:
         """Remove points. Ids that are not live are ignored."""
-        journal = self._table.delete(checked_ids(ids))
-        self._shard.apply(journal)
-        self._is_current &= not len(journal)
+        self._apply(self._table.delete(checked_ids(ids)))
 
     def solution(self) -> KCenterAnswer:
         """The answer for the live points. Its arrays and lists are not to be changed."""
@@ -101,8 +92,10 @@ class KCenter:
         self._summary = None
         self._is_current = False
 
+    def _apply(self, journal: Array) -> None:
+        self._shard.apply(journal)
+        self._is_current &= not len(journal)
+
     def _cluster_number(self, point_id: str | int) -> int:
-        slots = self._table.slots(checked_ids([point_id]))
-        if slots[0] == NO_SLOT:
-            raise KeyError("no live point has this id")
+        slots = self._table.require(point_id)
         return int(self.solution().cluster_of_part[0][self._shard.parts(slots)[0]])

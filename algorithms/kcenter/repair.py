@@ -103,7 +103,7 @@ def tidy(layout: Layout, points: Points, fresh: Array, xs: Array, rivals: Array)
         limit, contested = _SEPARATION * cell.square, cell.square
         if cell.square:
             span = math.sqrt(limit)
-            for position in range(_first_from(xs, cell.x - span), len(xs)):
+            for position in range(np.searchsorted(xs, cell.x - span), len(xs)):
                 if xs[position] > cell.x + span:
                     break
                 other = fresh[position]
@@ -147,15 +147,6 @@ def close_cell(layout: Layout, points: Points, number: int) -> None:
     cell.tail, state.first_closed = state.first_closed, number
     state.open_cells -= 1
     state.revision += 1
-
-
-@step
-def _first_from(xs: Array, x: float) -> int:
-    low, high = 0, len(xs)
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if xs[middle] < x else (low, middle)
-    return low
 
 
 @step

@@ -10,6 +10,7 @@ from algorithms.compiled import kernel, loop
 from algorithms.kmeans import octree
 from algorithms.kmeans.octree import COUNT, NONE, OCTANTS, ROOT, SIDE, SQUARES, UNITS, Tree
 from algorithms.kmeans.summary import KMeansSummary
+from algorithms.lists import Lists
 from algorithms.model import Work
 from algorithms.stores import VectorStore
 from algorithms.table import PointTable
@@ -31,10 +32,8 @@ class Boxes:
             children=np.full((1, OCTANTS), NONE),
             sums=np.zeros((1, COUNT + 1), np.int64),
             summed=np.ones(1, np.bool_),
-            first=np.full(1, NONE, np.int32),
+            own=Lists.empty(lists=1, items=0),
             spare=np.zeros(1, np.int64),
-            following=np.zeros(0, np.int32),
-            preceding=np.zeros(0, np.int32),
             vectors=store.vectors,
         )
         self._cells = np.zeros(0, np.int64)
@@ -43,12 +42,9 @@ class Boxes:
 
     def apply(self, journal: Array) -> None:
         tree, capacity = self._tree, self._table.capacity
-        if capacity > len(tree.following) or tree.vectors is not self._store.vectors:
-            self._tree = tree._replace(
-                following=grown(tree.following, capacity),
-                preceding=grown(tree.preceding, capacity),
-                vectors=self._store.vectors,
-            )
+        if capacity > len(tree.own.following) or tree.vectors is not self._store.vectors:
+            own = tree.own.with_room(items=capacity)
+            self._tree = tree._replace(own=own, vectors=self._store.vectors)
         self._work.distance_evaluations += octree.follow(self._tree, journal, self._walkers)
         # Dividing as the table fills spares a restore many passes over long lists.
         if len(self._table) > 4 * max(self._divided_at, self._limit):
@@ -64,7 +60,7 @@ class Boxes:
         return KMeansSummary(counts, centroids.copy(), spreads * sides**2)
 
     def parts(self, slots: Array) -> Array:
-        cell_of_node = np.full(len(self._tree.first), NONE)
+        cell_of_node = np.full(len(self._tree.sums), NONE)
         cell_of_node[self._cells] = np.arange(len(self._cells))
         parts = np.array(slots, np.int64)
         _find_cells(self._tree, cell_of_node, parts)
@@ -81,7 +77,7 @@ class Boxes:
 
     def _reserve(self, nodes: int) -> None:
         tree = self._tree
-        size, height = len(tree.first), int(tree.spare[0])
+        size, height = len(tree.sums), int(tree.spare[0])
         if height >= nodes:
             return
         spare = grown(tree.spare, size + nodes)
@@ -93,7 +89,7 @@ class Boxes:
             children=grown(tree.children, size + nodes, NONE),
             sums=grown(tree.sums, size + nodes),
             summed=grown(tree.summed, size + nodes),
-            first=grown(tree.first, size + nodes),
+            own=tree.own.with_room(lists=size + nodes),
             spare=spare,
         )
 

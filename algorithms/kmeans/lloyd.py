@@ -11,8 +11,8 @@ import numpy as np
 from algorithms.arrays import Array
 from algorithms.compiled import loop, step
 from algorithms.kmeans.clustering import NARROW, Cloud, Clustering, square
+from algorithms.lists import END
 
-END = -1
 _ROUNDING = 1e-15
 
 

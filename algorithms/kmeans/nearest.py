@@ -9,6 +9,7 @@ from algorithms.arrays import Array
 from algorithms.compiled import loop, simd, step
 from algorithms.kmeans.clustering import wide_square
 from algorithms.kmeans.sites import ROUNDS, VACANT, Diagram
+from algorithms.metric import rough_square
 
 _BLOCK_VALUES = 1 << 16
 # With fewer sites, a matrix product spends its time on copying the points.
@@ -84,19 +85,9 @@ def _scan(diagram: Diagram, slots: Array, places: Array, shrink: float, underflo
     vectors, round_size = diagram.vectors, len(diagram.sites) // ROUNDS
     for slot in slots:
         for place in places:
-            estimate = _rough_square(vectors[slot], vectors[diagram.sites[place]])
+            estimate = rough_square(vectors[slot], vectors[diagram.sites[place]])
             if estimate * shrink - underflow <= diagram.squares[place // round_size, slot]:
                 _measure(diagram, slot, place, place // round_size)
-
-
-@simd
-def _rough_square(left: Array, right: Array) -> float:
-    """In the vectors' own precision, which for embeddings is much the faster."""
-    total = left.dtype.type(0)
-    for axis in range(len(left)):
-        difference = left[axis] - right[axis]
-        total += difference * difference
-    return total
 
 
 @simd

@@ -11,9 +11,10 @@ import numpy as np
 
 from algorithms.arrays import Array
 from algorithms.compiled import loop, step
+from algorithms.lists import END, Lists, link, unlink
 from algorithms.machine import prefetch
 
-NONE = -1
+NONE = END  # No node, or no slot.
 ROOT = 0
 ROOT_SIDE = 2.0**102
 OCTANTS = 8
@@ -32,11 +33,9 @@ class Tree(NamedTuple):
     children: Array
     sums: Array
     summed: Array  # If not, only the node's count is right.
-    first: Array  # The head of the node's own list of slots.
+    own: Lists  # By node, the slots that no child has.
     spare: Array  # A stack of unused nodes. Entry 0 is its height.
-    following: Array  # By slot, as are the next two.
-    preceding: Array
-    vectors: Array
+    vectors: Array  # By slot.
 
 
 @loop
@@ -54,8 +53,8 @@ def follow(tree: Tree, journal: Array, walkers: Array) -> int:
             nodes[walker], active[walker] = ROOT, walker
             slot = max(entries[walker], ~entries[walker])
             prefetch(tree.vectors, slot)
-            prefetch(tree.following, slot)
-            prefetch(tree.preceding, slot)
+            prefetch(tree.own.following, slot)
+            prefetch(tree.own.preceding, slot)
         while remaining:
             going, remaining = active[:remaining], 0
             visits += len(going)
@@ -69,9 +68,9 @@ def follow(tree: Tree, journal: Array, walkers: Array) -> int:
                 remaining += child != NONE
         for walker, entry in enumerate(entries):
             if entry >= 0:
-                _link(tree, nodes[walker], entry)
+                link(tree.own, nodes[walker], entry)
             else:
-                _unlink(tree, nodes[walker], ~entry)
+                unlink(tree.own, nodes[walker], ~entry)
     return visits
 
 
@@ -79,20 +78,20 @@ def follow(tree: Tree, journal: Array, walkers: Array) -> int:
 def open_node(tree: Tree, node: int) -> int:
     """Fit the core to the node's points and give each to a child. Return how many were moved."""
     children = _shed_levels(tree, node)
-    if tree.first[node] == NONE:
+    if tree.own.first[node] == NONE:
         return 0
     if node != ROOT:
         _fit_core(tree, node, children > 0)
-    core, slot, moved = cube_at(tree.cores, node), tree.first[node], 0
-    tree.first[node] = NONE
+    core, slot, moved = cube_at(tree.cores, node), tree.own.first[node], 0
+    tree.own.first[node] = NONE
     while slot != NONE:
-        point, following = point_at(tree, slot), tree.following[slot]
+        point, following = point_at(tree, slot), tree.own.following[slot]
         octant = _octant(core, point)
         child = tree.children[node, octant]
         if child == NONE:
             child = tree.children[node, octant] = _new_node(tree, _part(core, octant))
         _tally(tree, child, point, 1)
-        _link(tree, child, slot)
+        link(tree.own, child, slot)
         slot, moved = following, moved + 1
     return moved
 
@@ -113,10 +112,10 @@ def close_node(tree: Tree, node: int) -> None:
                 below += 1
             else:
                 parent, branch, child, below = child, below, tree.children[child, below], 0
-        slot = tree.first[child]
+        slot = tree.own.first[child]
         while slot != NONE:
-            following = tree.following[slot]
-            _link(tree, node, slot)
+            following = tree.own.following[slot]
+            link(tree.own, node, slot)
             slot = following
         tree.children[parent, branch] = NONE
         _free(tree, child)
@@ -127,10 +126,10 @@ def sum_anew(tree: Tree, node: int) -> None:
     close_node(tree, node)
     for column in range(COUNT + 1):
         tree.sums[node, column] = 0
-    slot = tree.first[node]
+    slot = tree.own.first[node]
     while slot != NONE:
         _tally(tree, node, point_at(tree, slot), 1)
-        slot = tree.following[slot]
+        slot = tree.own.following[slot]
     tree.summed[node] = True
 
 
@@ -167,24 +166,24 @@ def _shed_levels(tree: Tree, node: int) -> int:
             elif child != NONE:
                 children, last = children + 1, child
         is_one_position = tree.cores[node, SIDE] == 0
-        if children != 1 or tree.first[node] != NONE or is_one_position or node == ROOT:
+        if children != 1 or tree.own.first[node] != NONE or is_one_position or node == ROOT:
             return children
         _hand_over(tree, last, node)
-        tree.first[node] = tree.first[last]
+        tree.own.first[node] = tree.own.first[last]
         _free(tree, last)
 
 
 @loop
 def _fit_core(tree: Tree, node: int, has_children: bool) -> None:
     """Make the core the smallest cube around the node's own list and its children."""
-    old, slot = cube_at(tree.cores, node), tree.first[node]
+    old, slot = cube_at(tree.cores, node), tree.own.first[node]
     corner = old[0], old[1], old[2]
     low = high = corner if has_children else point_at(tree, slot)
     while slot != NONE:
         x, y, z = point_at(tree, slot)
         low = min(low[0], x), min(low[1], y), min(low[2], z)
         high = max(high[0], x), max(high[1], y), max(high[2], z)
-        slot = tree.following[slot]
+        slot = tree.own.following[slot]
     if has_children and _holds(old, low) and _holds(old, high):
         return
     core = (low[0], low[1], low[2], 0.0) if low == high else cube_at(tree.regions, node)
@@ -221,7 +220,7 @@ def _new_node(tree: Tree, region: Cube) -> int:
         tree.regions[node, axis] = tree.cores[node, axis] = region[axis]
     for column in range(COUNT + 1):
         tree.sums[node, column] = 0
-    tree.first[node], tree.summed[node] = NONE, True
+    tree.own.first[node], tree.summed[node] = NONE, True
     return node
 
 
@@ -266,23 +265,3 @@ def _part(cube: Cube, octant: int) -> Cube:
     half = cube[SIDE] / 2
     x, y, z = octant & 1, (octant >> 1) & 1, octant >> 2
     return cube[0] + x * half, cube[1] + y * half, cube[2] + z * half, half
-
-
-@step
-def _link(tree: Tree, node: int, slot: int) -> None:
-    head = tree.first[node]
-    tree.following[slot], tree.preceding[slot] = head, NONE
-    if head != NONE:
-        tree.preceding[head] = slot
-    tree.first[node] = slot
-
-
-@step
-def _unlink(tree: Tree, node: int, slot: int) -> None:
-    before, after = tree.preceding[slot], tree.following[slot]
-    if before == NONE:
-        tree.first[node] = after
-    else:
-        tree.following[before] = after
-    if after != NONE:
-        tree.preceding[after] = before

@@ -7,7 +7,8 @@ import numpy as np
 from algorithms.arrays import Array
 from algorithms.compiled import loop
 from algorithms.kmeans.clustering import NARROW, Cloud, Clustering, square
-from algorithms.kmeans.lloyd import END, Members, Rivals, members_of
+from algorithms.kmeans.lloyd import Members, Rivals, members_of
+from algorithms.lists import END
 
 
 def seeded(cloud: Cloud, k: int, rng: np.random.Generator) -> Clustering:
@@ -61,7 +62,7 @@ def _open(cloud: Cloud, clustering: Clustering, draws: Array, running: Array, ga
             return center
         best, most = 0, -1.0
         for draw in draws[center - len(centers)]:
-            candidate = _first_above(running, draw * cost)
+            candidate = int(np.searchsorted(running[:-1], draw * cost, side="right"))
             gain = _gain(cloud, clustering, candidate, gaps[:center])
             if gain > most:
                 best, most = candidate, gain
@@ -73,15 +74,6 @@ def _open(cloud: Cloud, clustering: Clustering, draws: Array, running: Array, ga
                 labels[point], squares[point] = center, distance
         cloud.evaluations[0] += len(points)
     return len(centers)
-
-
-@loop
-def _first_above(running: Array, value: float) -> int:
-    low, high = 0, len(running) - 1
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if running[middle] > value else (middle + 1, high)
-    return low
 
 
 @loop

@@ -13,7 +13,7 @@ from worker.events import DELETE, FORGET, INSERT, Decoded, Events, Reject
 from worker.formats import causes
 from worker.formats.causes import Unreadable
 from worker.formats.columns import Faults, mask_of, nulls_of, numbers_of, places_of
-from worker.formats.names import emptied, name_of, read_names
+from worker.formats.names import name_of, read_names
 from worker.formats.ops import DELETED, UNKNOWN, read_flags, read_ops
 from worker.formats.points import Points
 from worker.formats.times import read_times
@@ -80,7 +80,7 @@ def judge(drafts: Drafts, metric: Metric, holds: str, defaults: Defaults, now_us
         ops=ops[chosen],
         ids=_selected(ids, accepted),
         subjects=_selected(subjects, accepted),
-        points=_selected(emptied(drafts.points.vertices, ~inserts), accepted),
+        points=_selected(drafts.points.vertices.emptied(~inserts), accepted),
         times_us=times_us[chosen],
         requests=_requests(drafts.requests, ~inserts & ~by_id_alone, accepted),
     )
@@ -111,7 +111,7 @@ def _judge_names(
     size = len(drafts.rows)
     ids, bad_ids = read_names(drafts.ids, size)
     subjects, bad_subjects = read_names(drafts.subjects, size)
-    subjects, bad_subjects = emptied(subjects, by_id_alone), bad_subjects & ~by_id_alone
+    subjects, bad_subjects = subjects.emptied(by_id_alone), bad_subjects & ~by_id_alone
     has_subject = subjects.lengths > 0
     by_subject = ~inserts & (has_subject | bad_subjects)
     lacking = (ids.lengths == 0) & ~bad_ids & ~by_subject & verdicts.accepted
@@ -174,4 +174,4 @@ def _requests(values: Sequence[Any] | None, removals: Array, accepted: Array) ->
 def _selected(rows: Ragged, mask: Array) -> Ragged:
     if mask.all():
         return rows
-    return Ragged.of_lengths(emptied(rows, ~mask).values, rows.lengths[mask])
+    return Ragged.of_lengths(rows.emptied(~mask).values, rows.lengths[mask])

@@ -24,7 +24,7 @@ def read_names(values: Sequence[Any] | None, size: int) -> tuple[Ragged, Array]:
     offsets = np.frombuffer(offsets_buffer, np.int64, size + 1).copy()
     names = Ragged(np.frombuffer(text_buffer, np.uint8, offsets[-1]).copy(), offsets)
     too_long = names.lengths > MAX_ID_BYTES
-    return emptied(names, too_long), too_long | mask_of(faults, size)
+    return names.emptied(too_long), too_long | mask_of(faults, size)
 
 
 def name_of(value: Any) -> str:
@@ -42,14 +42,6 @@ def name_of(value: Any) -> str:
         if low <= value < high and value == int(value):
             return str(int(value))
     raise Unreadable(causes.BAD_ID)
-
-
-def emptied(rows: Ragged, mask: Array) -> Ragged:
-    """`rows` with nothing in those that are masked."""
-    lengths = rows.lengths
-    if not (mask & (lengths > 0)).any():
-        return rows
-    return Ragged.of_lengths(rows.values[np.repeat(~mask, lengths)], np.where(mask, 0, lengths))
 
 
 def _all_names(values: Sequence[Any], kinds: set[type]) -> pa.Array | None:

@@ -11,6 +11,7 @@ import numpy as np
 from algorithms import table
 from algorithms.arrays import Array
 from algorithms.compiled import loop, step
+from algorithms.lists import END
 from algorithms.machine import prefetch
 from algorithms.table import NO_SLOT, SIZE, Index, Names
 from worker.events import FORGET, INSERT
@@ -24,7 +25,7 @@ from worker.pipeline.ledger.bars import (
     is_crowded,
     raise_bar,
 )
-from worker.pipeline.ledger.subjects import Subjects, bucket_of, chain_head, link, unlink
+from worker.pipeline.ledger.subjects import Subjects, bucket_of, disown, own
 from worker.pipeline.ledger.window import Heap, pull, push
 
 OUTCOMES = (
@@ -128,7 +129,7 @@ def enrol(book: Book, window_us: int, slots: Array, subjects: Array) -> None:
     """Index the slots that the table has just been given back from a checkpoint."""
     size = book.table.counts[SIZE] - len(slots)
     for row in range(len(slots)):
-        link(book.subjects, slots[row], subjects[row])
+        own(book.subjects, slots[row], subjects[row])
         if window_us != NO_WINDOW:
             push(book.heap, size + row, slots[row])
 
@@ -141,7 +142,7 @@ def _look_ahead(book: Book, batch: Batch, row: int) -> None:
     index, far, near = book.table, row + 2 * _AHEAD, row + _AHEAD
     prefetch(index.buckets, table.bucket_of(index, batch.names.ranks[far]))
     prefetch(book.by_rank.rows, first_place(book.by_rank, batch.names.ranks[far]))
-    prefetch(book.subjects.heads, bucket_of(book.subjects, batch.subjects[far]))
+    prefetch(book.subjects.buckets.first, bucket_of(book.subjects, batch.subjects[far]))
     slot = index.buckets[table.bucket_of(index, batch.names.ranks[near])]
     if slot == NO_SLOT:
         return
@@ -153,8 +154,8 @@ def _look_ahead(book: Book, batch: Batch, row: int) -> None:
         prefetch(book.sources, slot)
         prefetch(book.stamps_ms, slot)
         prefetch(book.subjects.hashes, slot)
-        prefetch(book.subjects.after, slot)
-        prefetch(book.subjects.before, slot)
+        prefetch(book.subjects.buckets.following, slot)
+        prefetch(book.subjects.buckets.preceding, slot)
 
 
 @step
@@ -181,7 +182,7 @@ def _insert(book: Book, terms: Terms, batch: Batch, fates: Fates, row: int) -> i
     slot = table.add(book.table, batch.names, row)
     book.stamps_ms[slot], book.sources[slot] = stamp_ms, source
     book.heap.times_us[slot] = batch.times_us[row]
-    link(book.subjects, slot, batch.subjects[row])
+    own(book.subjects, slot, batch.subjects[row])
     if terms.window_us != NO_WINDOW:
         push(book.heap, book.table.counts[SIZE] - 1, slot)
     fates.slots[row], fates.replaced[row] = slot, old
@@ -237,9 +238,9 @@ def _remove_subject(book: Book, terms: Terms, batch: Batch, fates: Fates, row: i
         bar_for_good(book.by_secret, subject)
     else:
         _remember_delete(book.by_secret, terms, batch, row, subject)
-    slot = chain_head(book.subjects, subject)
-    while slot != NO_SLOT:
-        after = book.subjects.after[slot]
+    slot = book.subjects.buckets.first[bucket_of(book.subjects, subject)]
+    while slot != END:
+        after = book.subjects.buckets.following[slot]
         if book.subjects.hashes[slot] == subject:
             if not _beats(book, terms, batch, row, slot):
                 outcome = LOST
@@ -289,6 +290,6 @@ def _dismiss(book: Book, terms: Terms, slot: int) -> None:
 @step
 def _vacate(book: Book, terms: Terms, slot: int) -> None:
     table.remove(book.table, slot)
-    unlink(book.subjects, slot)
+    disown(book.subjects, slot)
     if terms.window_us != NO_WINDOW:
         pull(book.heap, book.table.counts[SIZE], slot)
