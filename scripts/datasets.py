@@ -1,4 +1,4 @@
-"""The public data sets that figures are measured on. docs/data.md lists the files and credits."""
+"""The data sets that figures are measured on. docs/data.md lists the public files and credits."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +39,14 @@ def plane(path: Path) -> tuple[Array, Array | None]:
     table = pyarrow.csv.read_csv(path)
     labels = table["label"].to_numpy() if "label" in table.column_names else None
     return _points(table, "x", "y"), labels
+
+
+def planted(count: int, clusters: int, dimensions: int) -> tuple[Array, Array]:
+    """Vectors about 45° from their cluster's axis, and the clusters, of sizes from 1 to 14."""
+    rng, shares = np.random.default_rng(0), np.geomspace(1, 14, clusters)
+    truth = rng.choice(clusters, count, p=shares / shares.sum())
+    points = rng.standard_normal((count, dimensions), np.float32)
+    return points + rng.standard_normal((clusters, dimensions), np.float32)[truth], truth
 
 
 def _geo_stream(table: pa.Table, ids: list[str]) -> Stream:

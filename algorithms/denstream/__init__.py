@@ -9,8 +9,9 @@ from algorithms.denstream.merge import (
     merge_denstream,
     predict_denstream,
 )
-from algorithms.denstream.shard import DenStreamShard, DenStreamState, DenStreamSummary
+from algorithms.denstream.shard import DenStreamShard, DenStreamState
 from algorithms.denstream.suggest import SuggestedDensity, suggest_density
+from algorithms.denstream.summary import DenStreamSummary
 
 __all__ = [
     "DenStream",

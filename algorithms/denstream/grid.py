@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from algorithms.arrays import Array, grown
-from algorithms.compiled import loop, simd, step
+from algorithms.compiled import loop, step
+from algorithms.lists import END, Lists, link, unlink
+from algorithms.metric import rough_square
 
-NONE = -1
+NONE = END
 AXES = 3
 _CORNERS = 2**AXES
-_LINK = np.dtype([("next", "i4"), ("previous", "i4"), ("bucket", "i4")])
 _BLOCK = 64  # The fewest axes that are measured before a long distance may be abandoned.
 _MAX_CELL = 2.0**62
 
@@ -24,8 +25,8 @@ class Grid(NamedTuple):
 
     centers: Array
     serials: Array  # The lower one wins a tie, so no result depends on the order of filing.
-    links: Array
-    heads: Array
+    buckets: Lists
+    filed_in: Array  # By row: its bucket, or NONE.
     candidates: Array  # Scratch space for one search.
     partials: Array  # Likewise.
     cell: float
@@ -38,16 +39,29 @@ class Grid(NamedTuple):
         cell, limit = 2.001 * float(distance), float(distance) ** 2
         return cls(centers, serials, *_tables(len(centers)), cell, limit, np.zeros(1, np.int64))
 
+    @classmethod
+    def of(cls, centers: Array, distance: float) -> "Grid":
+        """The same with every row filed."""
+        grid = cls.over(centers, np.arange(len(centers)), distance)
+        _file_all(grid)
+        return grid
+
+    def nearest_rows(self, points: Array) -> Array:
+        """For each point, the nearest row within the longest search, or NONE."""
+        rows = np.empty(len(points), np.int64)
+        _find_all(self, points, rows)
+        return rows
+
     def with_room(self, capacity: int) -> "Grid":
         """The same rows and more, none of them filed."""
-        rows = grown(self.centers, capacity), grown(self.serials, capacity)
-        return Grid(*rows, *_tables(capacity), self.cell, self.limit, self.evaluations)
+        centers, serials = grown(self.centers, capacity), grown(self.serials, capacity)
+        return Grid(centers, serials, *_tables(capacity), self.cell, self.limit, self.evaluations)
 
 
-def _tables(capacity: int) -> tuple[Array, Array, Array, Array]:
-    links = np.full(3 * capacity, NONE, np.int32).view(_LINK)
-    heads = np.full(max(4 << capacity.bit_length(), 2 * _CORNERS), NONE, np.int32)
-    return links, heads, np.zeros(capacity, np.int32), np.zeros(capacity)
+def _tables(capacity: int) -> tuple[Lists, Array, Array, Array]:
+    buckets = Lists.empty(max(4 << capacity.bit_length(), 2 * _CORNERS), capacity)
+    filed_in = np.full(capacity, NONE, np.int32)
+    return buckets, filed_in, np.zeros(capacity, np.int32), np.zeros(capacity)
 
 
 # On one axis: a point's cell, the nearer neighbouring cell, and the square of the gap to that.
@@ -56,46 +70,38 @@ _Places = tuple[_Place, _Place, _Place]
 
 
 @step
-def file(grid: Grid, row: int, layer: int) -> None:
+def file(grid: Grid, row: int, layer: int = 0) -> None:
     """File a row under its centre, or move it there."""
     bucket = _bucket(grid, _locate(grid, grid.centers[row]), 0, layer)
-    link = grid.links[row]
-    if link.bucket != bucket:
+    if grid.filed_in[row] != bucket:
         unfile(grid, row)
-        link.bucket, link.previous, link.next = bucket, NONE, grid.heads[bucket]
-        if link.next != NONE:
-            grid.links[link.next].previous = row
-        grid.heads[bucket] = row
+        link(grid.buckets, bucket, row)
+        grid.filed_in[row] = bucket
 
 
 @step
 def unfile(grid: Grid, row: int) -> None:
-    link = grid.links[row]
-    if link.next != NONE:
-        grid.links[link.next].previous = link.previous
-    if link.previous != NONE:
-        grid.links[link.previous].next = link.next
-    elif link.bucket != NONE:
-        grid.heads[link.bucket] = link.next
-    link.bucket = link.previous = link.next = NONE
+    if grid.filed_in[row] != NONE:
+        unlink(grid.buckets, grid.filed_in[row], row)
+    grid.filed_in[row] = grid.buckets.following[row] = grid.buckets.preceding[row] = NONE
 
 
-@loop
-def gather(grid: Grid, point: Array, layer: int) -> int:
+@step
+def gather(grid: Grid, point: Array, layer: int = 0) -> int:
     """Put the rows that may be within the grid's limit in `candidates`, and return how many."""
     places, count = _locate(grid, point), 0
     for corner in range(_CORNERS):
         if _gap(places, corner) <= grid.limit:
-            row = grid.heads[_bucket(grid, places, corner, layer)]
+            row = grid.buckets.first[_bucket(grid, places, corner, layer)]
             while row != NONE:
                 grid.candidates[count] = row
                 count += 1
-                row = grid.links[row].next
+                row = grid.buckets.following[row]
     return count
 
 
 @step
-def nearest(grid: Grid, point: Array, layer: int) -> tuple[int, float]:
+def nearest(grid: Grid, point: Array, layer: int = 0) -> tuple[int, float]:
     """The layer's nearest row within the grid's limit, or NONE, and the square of its distance."""
     if len(point) > AXES:
         return _nearest_by_scan(grid, point, layer)
@@ -103,13 +109,13 @@ def nearest(grid: Grid, point: Array, layer: int) -> tuple[int, float]:
     best, least, evaluations = NONE, grid.limit, 0
     for corner in range(_CORNERS):
         if _gap(places, corner) <= least:
-            row = grid.heads[_bucket(grid, places, corner, layer)]
+            row = grid.buckets.first[_bucket(grid, places, corner, layer)]
             while row != NONE:
                 square = _short_square(point, grid.centers[row])
                 if _beats(grid, row, square, best, least):
                     best, least = row, square
                 evaluations += 1
-                row = grid.links[row].next
+                row = grid.buckets.following[row]
     grid.evaluations[0] += evaluations
     return best, least
 
@@ -124,11 +130,23 @@ def square_distance(grid: Grid, point: Array, row: int) -> float:
 
 
 @loop
+def _file_all(grid: Grid) -> None:
+    for row in range(len(grid.centers)):
+        file(grid, row)
+
+
+@loop
+def _find_all(grid: Grid, points: Array, rows: Array) -> None:
+    for index in range(len(points)):
+        rows[index] = nearest(grid, points[index])[0]
+
+
+@loop
 def _nearest_by_scan(grid: Grid, point: Array, layer: int) -> tuple[int, float]:
     """The row that leads after one block of axes is finished first, and rules out most others."""
     count, lead, favourite = gather(grid, point, layer), _block_length(point), 0
     for index in range(count):
-        grid.partials[index] = _block_square(point[:lead], grid.centers[grid.candidates[index]])
+        grid.partials[index] = rough_square(point[:lead], grid.centers[grid.candidates[index]])
         if grid.partials[index] < grid.partials[favourite]:
             favourite = index
     best, least = NONE, grid.limit
@@ -166,7 +184,7 @@ def _finish_square(a: Array, b: Array, start: int, square: float, bound: float) 
     """Add the axes from `start` on to `square`, until it passes `bound`."""
     length = _block_length(a)
     while start < len(a) and square <= bound:
-        square += _block_square(a[start : start + length], b[start:])
+        square += rough_square(a[start : start + length], b[start:])
         start += length
     return square
 
@@ -174,14 +192,6 @@ def _finish_square(a: Array, b: Array, start: int, square: float, bound: float) 
 @step
 def _block_length(point: Array) -> int:
     return _BLOCK * max(1, len(point) // (8 * _BLOCK))
-
-
-@simd
-def _block_square(a: Array, b: Array) -> float:
-    square = a.dtype.type(0)
-    for axis in range(len(a)):
-        square += (a[axis] - b[axis]) * (a[axis] - b[axis])
-    return square
 
 
 @step
@@ -218,4 +228,4 @@ def _bucket(grid: Grid, places: _Places, corner: int, layer: int) -> int:
         cell = places[axis][1] if corner >> axis & 1 else places[axis][0]
         key = (key + (cell >> 1)) * 0x2545F4914F6CDD1D
         parities = 2 * parities + (cell & 1)
-    return (key >> 28 & len(grid.heads) - 2 * _CORNERS) + 2 * parities + layer
+    return (key >> 28 & len(grid.buckets.first) - 2 * _CORNERS) + 2 * parities + layer

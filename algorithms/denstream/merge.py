@@ -8,9 +8,10 @@ import numpy as np
 
 from algorithms.arrays import Array, Ragged
 from algorithms.denstream.density import JOIN_RADII, SLACK, Density
-from algorithms.denstream.grid import NONE
-from algorithms.denstream.offline import MicroClusters, cluster, fuse, nearest_centers
-from algorithms.denstream.shard import DenStreamSummary, max_micro_clusters
+from algorithms.denstream.fusion import fuse
+from algorithms.denstream.grid import NONE, Grid
+from algorithms.denstream.offline import as_published, cluster
+from algorithms.denstream.summary import DenStreamSummary, MicroClusters, max_micro_clusters
 from algorithms.labels import NO_LABEL, inherit_labels
 from algorithms.metric import Metric
 from algorithms.model import Work
@@ -50,6 +51,8 @@ class Hotspot:
 class DenStreamAnswer:
     clusters: list[Hotspot]  # Heaviest first.
     label_of_part: list[Array]  # For each shard; -1 is noise.
+    core_centers: Array  # Means, in vector space.
+    core_labels: Array
     memory: DenStreamLabels
     omitted: int  # How many light micro-clusters found no room in the summaries or the merge.
 
@@ -68,7 +71,7 @@ def merge_denstream(
     if shards > 1:
         radius = metric.chord(density.radius) * (1 + SLACK)
         micro, micro_of_part = fuse(parts, radius, max_micro_clusters(metric), work)
-    cluster_of_micro, count = cluster(micro, metric, density, work)
+    count, cluster_of_micro, cores = cluster(micro, metric, density, work)
     cluster_of_part = np.append(cluster_of_micro, NONE)[micro_of_part]
 
     names = np.concatenate([s.serials * shards + shard for shard, s in enumerate(summaries)])
@@ -80,6 +83,8 @@ def merge_denstream(
     return DenStreamAnswer(
         _hotspots(micro, cluster_of_micro, labels, metric),
         np.split(label_of_part, np.cumsum([len(s.serials) for s in summaries[:-1]], dtype=int)),
+        micro.centers.take(cores, axis=0),
+        labels[cluster_of_micro[cores]],
         DenStreamLabels(next_label, labels, grouped.lengths, names[grouped.values]),
         sum(summary.omitted for summary in summaries) + int((micro_of_part == NONE).sum()),
     )
@@ -93,9 +98,25 @@ def predict_denstream(
         return np.full(len(points), NO_LABEL)
     centers = np.concatenate([hotspot.micro_centers for hotspot in clusters])
     labels = np.repeat([c.label for c in clusters], [len(c.micro_centers) for c in clusters])
-    distance = metric.chord(JOIN_RADII * radius) * (1 + SLACK)
-    found = nearest_centers(metric.vectors(centers), metric.vectors(points), distance)
-    return np.where(found == NONE, NO_LABEL, labels[found])
+    distance = metric.chord(JOIN_RADII * radius)
+    return _nearest_labels(metric.vectors(centers), labels, metric.vectors(points), distance)
+
+
+def label_outliers(
+    answer: DenStreamAnswer, metric: Metric, density: Density, means: Array
+) -> Array:
+    """For micro-clusters that are in no hotspot, the label that their points get, or -1.
+
+    A full micro-cluster refuses points at its rim, so outliers arise in the midst of a hotspot too.
+    """
+    distance = metric.chord(min(JOIN_RADII, density.reach) * density.radius)
+    cores, outliers = (as_published(each, metric) for each in (answer.core_centers, means))
+    return _nearest_labels(cores, answer.core_labels, outliers, distance)
+
+
+def _nearest_labels(centers: Array, labels: Array, vectors: Array, distance: float) -> Array:
+    rows = Grid.of(centers, distance * (1 + SLACK)).nearest_rows(vectors)
+    return np.append(labels, NO_LABEL)[rows]
 
 
 def _group(clusters: Array, count: int) -> Ragged:

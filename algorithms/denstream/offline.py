@@ -1,4 +1,4 @@
-"""The paper's offline phase, and before it the fusing of micro-clusters that shards share."""
+"""The paper's offline phase: micro-clusters in dense surroundings are linked into clusters."""
 
 from typing import NamedTuple
 
@@ -6,157 +6,123 @@ import numpy as np
 
 from algorithms.arrays import Array
 from algorithms.compiled import loop, step
-from algorithms.denstream.density import JOIN_RADII, SLACK, Density
-from algorithms.denstream.grid import NONE, Grid, file, gather, nearest, square_distance
+from algorithms.denstream.density import SLACK, Density
+from algorithms.denstream.grid import NONE, Grid, file, gather, square_distance
+from algorithms.denstream.summary import MicroClusters
 from algorithms.metric import Metric
 from algorithms.model import Work
 
-# Shards cut a dense area in different places, so their micro-clusters overlap without coinciding.
-_OVERLAP_RADII = 1.5
-_OTHERS, _CORES = 0, 1  # Layers of the grid.
+
+class Clusters(NamedTuple):
+    """Numbered heaviest first."""
+
+    total: int
+    of_micro: Array  # NONE is noise.
+    cores: Array  # Those of the micro-clusters that are.
 
 
-class MicroClusters(NamedTuple):
-    """In vector space."""
+class _Field(NamedTuple):
+    """The potential micro-clusters, in a grid whose limit is the reach."""
 
-    centers: Array
-    variances: Array
-    weights: Array
-
-    def take(self, rows: Array) -> "MicroClusters":
-        return MicroClusters(*(column.take(rows, axis=0) for column in self))
+    grid: Grid
+    loads: Array  # Weights over μ, and at most 1, so a heavy one makes no cores of all around it.
 
 
-def fuse(parts: MicroClusters, radius: float, most: int, work: Work) -> tuple[MicroClusters, Array]:
-    """Combine micro-clusters that stand for one place, heaviest first, into at most `most`.
-
-    Also returns where each part went, or NONE if there was no room for it.
-    """
-    fused = MicroClusters(*(np.zeros(part[:most].shape, part.dtype) for part in parts))
-    grid = Grid.over(fused.centers, np.arange(len(fused.centers)), JOIN_RADII * radius)
-    targets = np.empty(len(parts.weights), np.int64)
-    order = np.argsort(-parts.weights, kind="stable")
-    count = _fuse(parts, order, fused, grid, radius**2, (_OVERLAP_RADII * radius) ** 2, targets)
-    work.distance_evaluations += int(grid.evaluations[0])
-    return fused.take(np.arange(count)), targets
-
-
-def cluster(
-    micro: MicroClusters, metric: Metric, density: Density, work: Work
-) -> tuple[Array, int]:
-    """Each micro-cluster's cluster or NONE, numbered heaviest first, and how many there are."""
+def cluster(micro: MicroClusters, metric: Metric, density: Density, work: Work) -> Clusters:
     potential = np.flatnonzero(micro.weights >= density.potential_weight * (1 - SLACK))
     centers, _, weights = micro.take(potential)
-    if metric.is_spherical:  # Reach is measured between the centres as they are published.
-        lengths = np.sqrt(np.einsum("ij,ij->i", centers, centers))
-        centers /= np.where(lengths > 0, lengths, 1)[:, None]
+    # Reach is measured between the centres as they are published.
+    centers = as_published(centers, metric)
     reach = metric.chord(density.reach * density.radius) * (1 + SLACK)
-    roots = _connect(centers, weights / (density.min_weight * (1 - SLACK)), reach, work)
+    loads = np.minimum(weights / (density.min_weight * (1 - SLACK)), 1)
+    roots, is_core = _connect(_Field(Grid.of(centers, reach), loads), reach, work)
     totals = np.bincount(roots[roots != NONE], weights[roots != NONE])
     found = np.flatnonzero(totals)
     number_of_root = np.full(len(roots) + 1, NONE)
     number_of_root[found[np.argsort(-totals[found], kind="stable")]] = np.arange(len(found))
-    clusters = np.full(len(micro.weights), NONE)
-    clusters[potential] = number_of_root[roots]
-    return clusters, len(found)
+    of_micro = np.full(len(micro.weights), NONE)
+    of_micro[potential] = number_of_root[roots]
+    return Clusters(len(found), of_micro, potential[is_core])
 
 
-def _connect(centers: Array, loads: Array, reach: float, work: Work) -> Array:
-    """For each centre, the first core of its cluster, or NONE. `loads` are weights over μ.
+def as_published(means: Array, metric: Metric) -> Array:
+    """A mean of unit vectors is put back on the sphere."""
+    if not metric.is_spherical:
+        return means
+    lengths = np.sqrt(np.einsum("ij,ij->i", means, means))
+    return means / np.where(lengths > 0, lengths, 1)[:, None]
 
-    Cores within reach of each other are in one cluster. Any other centre goes with its nearest
-    core, if that is within reach.
+
+def _connect(field: _Field, reach: float, work: Work) -> tuple[Array, Array]:
+    """For each micro-cluster, the first core of its cluster or NONE, and whether it is a core.
+
+    One that is not goes with its nearest core, if that is within reach.
     """
-    grid = Grid.over(centers, np.arange(len(centers)), reach)
-    _file_all(grid)
-    is_core = np.empty(len(centers), np.bool_)
-    _find_cores(grid, loads, is_core)
-    roots = np.full(len(centers), NONE)
-    _link_cores(grid, np.flatnonzero(is_core), roots)
-    borders = np.flatnonzero(~is_core)
-    cores = np.empty(len(borders), np.int64)
-    _find_nearest(grid, centers[borders], _CORES, cores)
-    roots[borders] = np.where(cores == NONE, NONE, roots[cores])
-    work.distance_evaluations += int(grid.evaluations[0])
-    return roots
-
-
-def nearest_centers(centers: Array, points: Array, distance: float) -> Array:
-    """For each point, its nearest centre within `distance`, or NONE."""
-    grid = Grid.over(centers, np.arange(len(centers)), distance)
-    _file_all(grid)
-    found = np.empty(len(points), np.int64)
-    _find_nearest(grid, points, _OTHERS, found)
-    return found
+    centers = field.grid.centers
+    is_core, roots = np.empty(len(centers), np.bool_), np.full(len(centers), NONE)
+    _find_cores(field, is_core)
+    cores = Grid.over(centers, field.grid.serials, reach)
+    _link_cores(field, cores, np.flatnonzero(is_core), roots, np.empty_like(centers[:1]))
+    nearest = cores.nearest_rows(centers[~is_core])
+    roots[~is_core] = np.where(nearest == NONE, NONE, roots[nearest])
+    work.distance_evaluations += int(field.grid.evaluations[0] + cores.evaluations[0])
+    return roots, is_core
 
 
 @loop
-def _fuse(
-    parts: MicroClusters,
-    order: Array,
-    fused: MicroClusters,
-    grid: Grid,
-    max_variance: float,
-    overlap: float,
-    targets: Array,
-) -> int:
-    count = 0
-    for part in order:
-        center, weight = parts.centers[part], parts.weights[part]
-        row, square = nearest(grid, center, _OTHERS)
-        share, variance = 1.0, parts.variances[part]
-        if row != NONE:
-            share = weight / (fused.weights[row] + weight)
-            variance = share * variance + (1 - share) * (fused.variances[row] + share * square)
-        if row == NONE or (variance > max_variance and square > overlap):
-            if count == len(fused.weights):
-                targets[part] = NONE
-                continue
-            row, share, variance = count, 1.0, parts.variances[part]
-            count += 1
-        for axis in range(len(center)):
-            fused.centers[row, axis] += share * (center[axis] - fused.centers[row, axis])
-        fused.variances[row] = variance
-        fused.weights[row] += weight
-        file(grid, row, _OTHERS)
-        targets[part] = row
-    return count
+def _find_cores(field: _Field, is_core: Array) -> None:
+    """Its own weight alone would depend on where the order of arrival cut an even area."""
+    for row in range(len(is_core)):
+        is_core[row] = field.loads[row] == 1 or _is_dense(field, field.grid.centers[row])
 
 
 @loop
-def _find_cores(grid: Grid, loads: Array, is_core: Array) -> None:
-    """A core weighs μ together with its neighbours, who count for less the farther off they are.
-
-    Its own weight alone would depend on where the order of arrival happened to cut an even area.
-    No neighbour counts as more than μ, so a heavy one does not make cores of all around it.
-    """
-    for row in range(len(loads)):
-        center, load = grid.centers[row], loads[row]
-        is_core[row] = load >= 1
-        if is_core[row]:
-            continue
-        for other in grid.candidates[: gather(grid, center, _OTHERS)]:
-            square = square_distance(grid, center, other)
-            if other != row and square < grid.limit:
-                load += min(loads[other], 1.0) * (1 - np.sqrt(square / grid.limit))
-                if load >= 1:
-                    is_core[row] = True
-                    break
-
-
-@loop
-def _link_cores(grid: Grid, cores: Array, roots: Array) -> None:
+def _link_cores(field: _Field, linked: Grid, cores: Array, roots: Array, middle: Array) -> None:
+    """Cores within reach are linked if it is dense between them. Each is filed in `linked`."""
     for core in cores:
-        center = grid.centers[core]
+        center = linked.centers[core]
         roots[core] = ours = core
-        for other in grid.candidates[: gather(grid, center, _CORES)]:
+        for other in linked.candidates[: gather(linked, center)]:
             theirs = _root(roots, other)
-            if theirs != ours and square_distance(grid, center, other) <= grid.limit:
+            if theirs == ours:
+                continue
+            square = square_distance(linked, center, other)
+            if square <= linked.limit and _is_dense_between(field, core, other, square, middle[0]):
                 roots[max(ours, theirs)] = min(ours, theirs)
                 ours = min(ours, theirs)
-        file(grid, core, _CORES)
+        file(linked, core)
     for core in cores:
         roots[core] = _root(roots, core)
+
+
+@step
+def _is_dense_between(field: _Field, first: int, second: int, square: float, middle: Array) -> bool:
+    """Two that each weigh μ, as the paper's cores do, are always enough by themselves."""
+    if (field.loads[first] + field.loads[second]) * _taper(field, square / 4) >= 1:
+        return True
+    centers = field.grid.centers
+    for axis in range(len(middle)):
+        middle[axis] = (centers[first, axis] + centers[second, axis]) / 2
+    return _is_dense(field, middle)
+
+
+@loop
+def _is_dense(field: _Field, place: Array) -> bool:
+    """Whether the micro-clusters around a place weigh μ together."""
+    grid, load = field.grid, 0.0
+    for row in grid.candidates[: gather(grid, place)]:
+        square = square_distance(grid, place, row)
+        if square < grid.limit:
+            load += field.loads[row] * _taper(field, square)
+            if load >= 1:
+                return True
+    return False
+
+
+@step
+def _taper(field: _Field, square: float) -> float:
+    """A weight counts for less the farther off it is, and for nothing at the reach."""
+    return 1 - np.sqrt(square / field.grid.limit)
 
 
 @step
@@ -165,15 +131,3 @@ def _root(roots: Array, core: int) -> int:
         roots[core] = roots[roots[core]]
         core = roots[core]
     return core
-
-
-@loop
-def _file_all(grid: Grid) -> None:
-    for row in range(len(grid.centers)):
-        file(grid, row, _OTHERS)
-
-
-@loop
-def _find_nearest(grid: Grid, points: Array, layer: int, found: Array) -> None:
-    for row in range(len(points)):
-        found[row] = nearest(grid, points[row], layer)[0]

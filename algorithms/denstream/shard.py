@@ -7,7 +7,8 @@ import numpy as np
 from algorithms.arrays import Array, grown
 from algorithms.denstream import online
 from algorithms.denstream.density import JOIN_RADII, SLACK, Density
-from algorithms.denstream.grid import AXES, NONE
+from algorithms.denstream.grid import NONE
+from algorithms.denstream.merge import DenStreamAnswer, label_outliers
 from algorithms.denstream.pool import (
     CLOCK,
     COUNT,
@@ -18,25 +19,13 @@ from algorithms.denstream.pool import (
     Pool,
     drop_all,
 )
-from algorithms.denstream.roster import Roster, enrol
-from algorithms.metric import Metric
+from algorithms.denstream.summary import DenStreamSummary, max_micro_clusters, max_summarized
+from algorithms.labels import NO_LABEL
 from algorithms.model import Work
 from algorithms.stores import VectorStore
 from algorithms.table import PointTable
 
 _FIRST_CAPACITY = 64
-
-
-@dataclass(frozen=True)
-class DenStreamSummary:
-    """The micro-clusters that may matter in the sum of all shards, oldest first."""
-
-    clock_us: int | None
-    serials: Array  # A shard never gives a serial number twice.
-    centers: Array  # Means, in vector space.
-    variances: Array
-    weights: Array
-    omitted: int  # How many lighter ones did not fit.
 
 
 @dataclass(frozen=True)
@@ -53,18 +42,6 @@ class DenStreamState:
     born_us: Array  # 0 for a potential micro-cluster, whose age no longer matters.
 
 
-def max_micro_clusters(metric: Metric) -> int:
-    """How many a shard keeps. Beyond the grid's axes, each one can cost every insert a distance."""
-    return 2**27 if metric.width <= AXES else max(2048, 2**17 // metric.width)
-
-
-def max_summarized(metric: Metric, shards: int) -> int:
-    """How many of a shard's micro-clusters go to the merge."""
-    if metric.width <= AXES:
-        return max(2**14, 2**18 // shards)
-    return max(512, max_micro_clusters(metric) // shards)
-
-
 class DenStreamShard:
     """A ShardModel whose parts are micro-clusters."""
 
@@ -72,7 +49,7 @@ class DenStreamShard:
         if not isinstance(table.store, VectorStore):
             raise ValueError("DenStream needs the metric geo, euclidean or cosine")
         self.work = Work()
-        self._table, self._store = table, table.store
+        self._table, self._store, self._density = table, table.store, density
         self._max_summarized = max_summarized(table.metric, shards)
         radius = float(table.metric.chord(density.radius)) * (1 + SLACK)
         self._rules = online.Rules(
@@ -85,8 +62,7 @@ class DenStreamShard:
         pool = Pool.empty(self._store.vectors, radius, JOIN_RADII * radius)
         self._pool = pool.with_room(_FIRST_CAPACITY)
         self._tickets = np.zeros(0, np.int64)
-        self._row_of_part = self._pool.used_rows
-        self._part_of_row = self._dumped_of_row = self._numbered(self._row_of_part)
+        self._part_of_row = self._dumped_of_row = self._numbered(self._pool.used_rows)
 
     @property
     def clock_us(self) -> int | None:
@@ -111,7 +87,7 @@ class DenStreamShard:
         least = rules.potential_weight * rules.share * unit * (1 - SLACK)
         eligible = np.flatnonzero(pool.cards["weight"] >= least)
         rows = self._oldest_first(self._heaviest(eligible, self._max_summarized))
-        self._row_of_part, self._part_of_row = rows, self._numbered(rows)
+        self._part_of_row = self._numbered(rows)
         return DenStreamSummary(
             self.clock_us,
             pool.grid.serials[rows],
@@ -122,7 +98,11 @@ class DenStreamShard:
         )
 
     def parts(self, slots: Array) -> Array:
-        return self._part_of_row[self._pool.rows_of(self._tickets[slots])]
+        return self._part_of_row[self._rows(slots)]
+
+    def labels(self, slots: Array, answer: DenStreamAnswer, shard: int) -> Array:
+        """The label of each live slot, or -1. The summary just made was number `shard`."""
+        return self._label_rows(answer, shard)[self._rows(slots)]
 
     def dump(self) -> DenStreamState:
         pool = self._pool
@@ -138,7 +118,7 @@ class DenStreamShard:
 
     def memberships(self, slots: Array) -> Array:
         """The micro-cluster of each live slot in the state just dumped, or -1 if it has none."""
-        return self._dumped_of_row[self._pool.rows_of(self._tickets[slots])]
+        return self._dumped_of_row[self._rows(slots)]
 
     def restore(self, state: DenStreamState) -> None:
         """Begin to restore a fresh model. It is ready once all its points are adopted."""
@@ -157,6 +137,18 @@ class DenStreamShard:
         tickets = self._pool.cards["ticket"][memberships]
         points.tickets[slots] = np.where(memberships == NONE, NO_TICKET, tickets)
         online.readmit(self._pool, self._rules, points, np.array(slots, np.int32))
+
+    def _rows(self, slots: Array) -> Array:
+        return self._pool.rows_of(self._tickets[slots])
+
+    def _label_rows(self, answer: DenStreamAnswer, shard: int) -> Array:
+        """By row, its members' label. A last entry is for NONE."""
+        labels = np.append(answer.label_of_part[shard], NO_LABEL)[self._part_of_row]
+        rows = self._pool.used_rows
+        left = rows[labels[rows] == NO_LABEL]
+        means = self._pool.grid.centers.take(left, axis=0)
+        labels[left] = label_outliers(answer, self._table.metric, self._density, means)
+        return labels
 
     def _points(self) -> online.Points:
         self._tickets = grown(self._tickets, self._table.capacity)
@@ -189,21 +181,3 @@ class DenStreamShard:
         numbers = np.full(len(self._pool.rows) + 1, NONE, np.int32)
         numbers[rows] = np.arange(len(rows))
         return numbers
-
-
-class WholeStream(DenStreamShard):
-    """The only shard, in the caller's process. It summarises in full and can list members."""
-
-    def __init__(self, table: PointTable, density: Density) -> None:
-        super().__init__(table, density, shards=1)
-        self._max_summarized = max_micro_clusters(table.metric)
-        self._roster = Roster.empty()
-
-    def apply(self, journal: Array) -> None:
-        super().apply(journal)
-        self._roster = self._roster.with_room(len(self._pool.rows), self._table.capacity)
-        enrol(self._roster, self._pool, self._tickets, journal)
-
-    def members(self, parts: Array) -> Array:
-        """The slots in these parts of the summary just made."""
-        return self._roster.members(self._row_of_part[parts])

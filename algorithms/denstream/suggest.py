@@ -16,8 +16,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from algorithms.arrays import Array, Ragged
 from algorithms.denstream.density import MAX_RADIUS, MIN_RADIUS, Density
 from algorithms.denstream.grid import AXES, NONE
-from algorithms.denstream.offline import MicroClusters, cluster
+from algorithms.denstream.offline import cluster
 from algorithms.denstream.shard import DenStreamShard
+from algorithms.denstream.summary import MicroClusters
 from algorithms.metric import Metric
 from algorithms.table import PointTable
 
@@ -126,7 +127,7 @@ class _Trials:
         scores, outcomes = [], []
         for reach, weight in product(plan.reaches, plan.weights):
             density = Density(radius, None, weight, reach=reach)
-            clusters, count = cluster(micro, metric, density, shard.work)
+            count, clusters, _ = cluster(micro, metric, density, shard.work)
             shares = np.bincount(clusters + 1, weights)[1:] / len(self._slots)
             labels = np.append(clusters, NONE)[parts]
             agreement = _adjusted_rand(labels, self._last_labels.get((reach, weight), labels))

@@ -11,14 +11,15 @@ import numpy as np
 import orjson
 
 from algorithms.metric import Metric
+from scripts.benchmark._streams import DELETE_EVERY
 from scripts.datasets import earthquakes
 from scripts.report import Row
+from scripts.stopwatch import cpu_seconds
 from worker.formats.records import RecordDecoder
 from worker.mapping import Mapping
 
 BATCH = 10_000
 ROUNDS = 40
-DELETE_EVERY = 5
 GEO = Metric("geo")
 POSTS = Mapping(
     id_field="post_id",
@@ -152,9 +153,7 @@ def _least_seconds(*jobs: Callable[[], None]) -> list[float]:
     gc.disable()  # As in the worker.
     try:
         for round_, place in np.ndindex(seconds.shape):
-            start = time.process_time()
-            jobs[place]()
-            seconds[round_, place] = time.process_time() - start
+            seconds[round_, place] = cpu_seconds(jobs[place])
     finally:
         gc.enable()
     return seconds.min(axis=0).tolist()

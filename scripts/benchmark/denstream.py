@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from algorithms.model import Work
 from algorithms.table import PointTable, checked_ids
 from scripts import datasets
 from scripts.report import Row
+from scripts.shards import SHARD_COUNTS, deal
+from scripts.stopwatch import cpu_seconds
 
 _BATCH = 10_000
 _PER_SECOND = 1000  # As in the paper.
@@ -56,7 +59,7 @@ def rows(data: Path) -> Iterator[Row]:
         yield _versus(f"384 dimensions, {topics} topics", ours, "River", river, 30)
 
     earthquakes = datasets.earthquakes(data).points
-    yield from (_answer_cost(earthquakes, shards) for shards in (1, 12))
+    yield from (_answer_cost(earthquakes, shards) for shards in SHARD_COUNTS)
     yield from (_growth(earthquakes, half_life) for half_life in (None, 3600))
 
 
@@ -71,9 +74,9 @@ def _growth(places: Array, half_life: float | None) -> Row:
         points = rng.choice(places, _BATCH) + rng.normal(0, 0.05, (_BATCH, 2))
         checked = _GEO.checked(points.clip([-180, -90], [180, 90]))
         journal = table.insert(checked_ids(numbers.tolist()), checked, numbers * 1000)
-        seconds, updates = seconds + _applying(shard, journal), updates + len(journal)
+        seconds, updates = seconds + cpu_seconds(shard.apply, journal), updates + len(journal)
         journal = table.delete(checked_ids(rng.integers(sent, size=_BATCH // 5).tolist()))
-        seconds, updates = seconds + _applying(shard, journal), updates + len(journal)
+        seconds, updates = seconds + cpu_seconds(shard.apply, journal), updates + len(journal)
         if len(table) >= _LIVE_POINTS[len(costs)]:
             costs.append(seconds / updates)
     each = (
@@ -87,22 +90,13 @@ def _growth(places: Array, half_life: float | None) -> Row:
     )
 
 
-def _applying(shard: DenStreamShard, journal: Array) -> float:
-    start = time.process_time()
-    shard.apply(journal)
-    return time.process_time() - start
-
-
 def _answer_cost(points: Array, shards: int) -> Row:
-    density, models = Density(25_000, None), []
-    for shard in range(shards):
-        table, own = PointTable(_GEO, seed=0), points[shard::shards]
-        models.append(DenStreamShard(table, density, shards))
-        models[-1].apply(table.insert(checked_ids(range(len(own))), _GEO.checked(own)))
+    density = Density(25_000, None)
+    dealt = deal(_GEO, points, partial(DenStreamShard, density=density, shards=shards), shards)
     labels, seconds = DenStreamLabels(), []
     for _ in range(5):
         start = time.process_time()
-        summaries = [model.summarize() for model in models]
+        summaries = dealt.summaries()
         labels = merge_denstream(summaries, _GEO, density, labels, Work()).memory
         seconds.append(time.process_time() - start)
     count = sum(len(summary.serials) for summary in summaries)

@@ -6,7 +6,7 @@ do without.
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from scripts import datasets
 from scripts.baselines.eager_kcenter import EagerLevels, slide
 from scripts.baselines.farthest_first import traverse_columns
 from scripts.report import Row
+from scripts.stopwatch import cpu_seconds
 
 K, EPSILON = 20, 0.1
 GEO = Metric("geo")
@@ -81,7 +82,7 @@ def _window_rows(stream: Array) -> Iterator[Row]:
     levels = EagerLevels.around(vectors[:WINDOW], reaches, K)
     slide(levels, vectors, WINDOW, WINDOW + 1)
     # Its answer is a look-up, so its cost does not depend on how often it is asked.
-    theirs = _seconds(lambda: slide(levels, vectors, WINDOW + 1, 2 * WINDOW + 1)) / (2 * WINDOW)
+    theirs = cpu_seconds(lambda: slide(levels, vectors, WINDOW + 1, 2 * WINDOW + 1)) / (2 * WINDOW)
     whole = 2 * (len(stream) - WINDOW)
     for updates, answers in ((10_000, whole // 10_000), (100, 2400), (1, 20_000)):
         ours = Window(stream, WINDOW).seconds_per_answer(updates, answers) / updates
@@ -130,7 +131,7 @@ def _moderation_row(places: Array) -> Row:
         model.delete(model.solution().center_ids)
         model.solution()
 
-    costs = [_seconds(moderate) for _ in range(answers)]
+    costs = [cpu_seconds(moderate) for _ in range(answers)]
     ours, theirs = float(np.mean(costs)), _recomputing_seconds(stream)
     return Row(
         f"`KCenter`, {MODERATED:,} live points, every published centre deleted after each "
@@ -144,10 +145,4 @@ def _moderation_row(places: Array) -> Row:
 
 def _recomputing_seconds(points: Array) -> float:
     columns = np.ascontiguousarray(GEO.vectors(points).T)
-    return min(_seconds(lambda: traverse_columns(columns, K, 0)) for _ in range(4))
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    started = time.process_time()
-    work()
-    return time.process_time() - started
+    return min(cpu_seconds(lambda: traverse_columns(columns, K, 0)) for _ in range(4))

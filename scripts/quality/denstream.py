@@ -1,6 +1,7 @@
 """DenStream against published labels, with tuned settings and with suggested ones."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -19,12 +20,11 @@ from algorithms.denstream import (
 from algorithms.labels import NO_LABEL
 from algorithms.metric import Metric
 from algorithms.model import Work
-from algorithms.table import PointTable, checked_ids
 from scripts import datasets
 from scripts.report import Row
+from scripts.shards import SHARD_COUNTS, deal
 
 PLANE, GEO = Metric("euclidean"), Metric("geo")
-SHARD_COUNTS = (1, 12)
 _ORDERS = range(9)  # Tuning sees other orders than these.
 _RADII, _WEIGHTS = np.arange(3, 7.1, 0.25), (*range(3, 13), 14, 16, 18)
 
@@ -46,21 +46,12 @@ def shuffled_labels(
     metric: Metric, density: Density, points: Array, shards: int, seed: int
 ) -> Array:
     """Stream the points in a random order to random shards. Returns the label of each."""
-    rng = np.random.default_rng(seed)
-    order, owners = rng.permutation(len(points)), rng.integers(shards, size=len(points))
-    summaries, placements = [], []
-    for shard in range(shards):
-        table, own = PointTable(metric, seed), order[owners == shard]
-        model = DenStreamShard(table, density, shards)
-        slots = table.insert(checked_ids(own.tolist()), metric.checked(points[own]))
-        model.apply(slots)
-        summaries.append(model.summarize())
-        placements.append((own, model.parts(slots)))
-    answer = merge_denstream(summaries, metric, density, DenStreamLabels(), Work())
-    labels = np.empty(len(points), np.int64)
-    for (own, parts), label_of_part in zip(placements, answer.label_of_part, strict=True):
-        labels[own] = np.append(label_of_part, NO_LABEL)[parts]
-    return labels
+    new_model = partial(DenStreamShard, density=density, shards=shards)
+    dealt = deal(metric, points, new_model, shards, seed, shuffle=True)
+    answer = merge_denstream(dealt.summaries(), metric, density, DenStreamLabels(), Work())
+    return dealt.by_point(
+        [model.labels(dealt.slots[at], answer, at) for at, model in enumerate(dealt.models)]
+    )
 
 
 def suggested_density(metric: Metric, points: Array, seed: int) -> Density:

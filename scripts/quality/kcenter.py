@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,15 +13,14 @@ from algorithms.arrays import Array
 from algorithms.kcenter import KCenter, KCenterAnswer, KCenterShard, merge_kcenter
 from algorithms.metric import Metric
 from algorithms.model import Work
-from algorithms.table import PointTable, checked_ids
 from scripts import datasets
 from scripts.baselines.chords import covering_chord
 from scripts.baselines.farthest_first import farthest_first
 from scripts.report import Row
+from scripts.shards import SHARD_COUNTS, deal
 
 K, EPSILON = 20, 0.1
 SEEDS = range(5)
-SHARD_COUNTS = (1, 12)
 LARGEST_TSPLIB_K = 40
 TRIPS_AT_ONCE, UPDATES_PER_ANSWER = 50, 10
 
@@ -43,21 +43,12 @@ def rows(data: Path) -> Iterator[Row]:
 
 def solve(metric: Metric, points: Array, k: int, shards: int = 1, seed: int = 0) -> Outcome:
     """What a worker would publish for points that are dealt to its shards at random."""
-    shard_of_point = np.random.default_rng(seed).integers(shards, size=len(points))
-    summaries, parts = [], []
-    for shard in range(shards):
-        table, rows = PointTable(metric, seed), np.flatnonzero(shard_of_point == shard)
-        model, ids = KCenterShard(table, k, EPSILON, shards), checked_ids(rows.tolist())
-        model.apply(table.insert(ids, metric.checked(points[rows])))
-        summaries.append(model.summarize())
-        parts.append(model.parts(table.slots(ids)))
-    answer = merge_kcenter(summaries, metric, k, EPSILON, Work())
-    labels = np.empty(len(points), np.int64)
-    for shard in range(shards):
-        labels[shard_of_point == shard] = answer.cluster_of_part[shard][parts[shard]]
+    new_model = partial(KCenterShard, k=k, epsilon=EPSILON, shards=shards)
+    dealt = deal(metric, points, new_model, shards, seed)
+    answer = merge_kcenter(dealt.summaries(), metric, k, EPSILON, Work())
     vectors = metric.vectors(points)
     chord = covering_chord(vectors, vectors[list(map(int, answer.center_ids))])
-    return Outcome(answer, float(metric.distance(chord)), labels)
+    return Outcome(answer, float(metric.distance(chord)), dealt.clusters(answer.cluster_of_part))
 
 
 def place_rows(name: str, points: Array) -> Iterator[Row]:
@@ -74,12 +65,7 @@ def place_rows(name: str, points: Array) -> Iterator[Row]:
 
 
 def planted_rows(count: int) -> Iterator[Row]:
-    """Clusters from 1% to 14% of the points, each point about 45° from its cluster's axis."""
-    rng, metric = np.random.default_rng(0), Metric("cosine", 384)
-    shares = np.geomspace(1, 14, K)
-    truth = rng.choice(K, count, p=shares / shares.sum())
-    points = rng.standard_normal((count, metric.width), np.float32)
-    points += rng.standard_normal((K, metric.width), np.float32)[truth]
+    metric, (points, truth) = Metric("cosine", 384), datasets.planted(count, K, 384)
     for shards in SHARD_COUNTS:
         answer, _, labels = solve(metric, points, K, shards)
         found = len(set(truth[list(map(int, answer.center_ids))]))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from algorithms.model import Work
 from algorithms.table import PointTable, checked_ids
 from scripts import datasets
 from scripts.report import Row
+from scripts.shards import SHARD_COUNTS, deal
 
 # k, and the cost of Lloyd's steps from the means of the authors' labels. Ruspini's is the optimum.
 LISTED = {
@@ -28,8 +30,6 @@ LISTED = {
 SEEDS = range(10)
 TIMED_FROM_POINTS = 5000
 K = 20
-SHARD_COUNTS = (1, 12)
-BATCH = 20_000
 WINDOW, STRIDE, STRIDES = 60_000, 100, 100
 
 
@@ -108,12 +108,7 @@ def _window_row(name: str, points: Array) -> Row:
 
 
 def _planted_rows() -> Iterator[Row]:
-    """Clusters from 1% to 14% of the points, each point about 45° from its cluster's axis."""
-    rng, metric = np.random.default_rng(0), Metric("cosine", 384)
-    shares = np.geomspace(1, 14, K)
-    truth = rng.choice(K, 60_000, p=shares / shares.sum())
-    points = rng.standard_normal((len(truth), metric.width), np.float32)
-    points += rng.standard_normal((K, metric.width), np.float32)[truth]
+    metric, (points, truth) = Metric("cosine", 384), datasets.planted(60_000, K, 384)
     for shards in SHARD_COUNTS:
         _, labels = _snapshot(metric, points, shards)
         shared = np.bincount(truth * K + labels, minlength=K * K).reshape(K, K)
@@ -143,17 +138,6 @@ def _overlapping_row() -> Row:
 
 def _snapshot(metric: Metric, points: Array, shards: int) -> tuple[Array, Array]:
     """The centres, and the index of each point's, from shards that get the points at random."""
-    shard_of_point = np.random.default_rng(0).integers(shards, size=len(points))
-    summaries, parts = [], []
-    for shard in range(shards):
-        table = PointTable(metric, seed=0)
-        model, ids = KMeansShard(table, K), np.flatnonzero(shard_of_point == shard)
-        for batch in np.array_split(ids, 1 + len(ids) // BATCH):
-            model.apply(table.insert(checked_ids(batch), metric.checked(points[batch])))
-        summaries.append(model.summarize())
-        parts.append(model.parts(table.slots(checked_ids(ids))))
-    answer = merge_kmeans(summaries, metric, K, 0, KMeansLabels(), Work())
-    labels = np.empty(len(points), np.int64)
-    for shard in range(shards):
-        labels[shard_of_point == shard] = answer.label_of_part[shard][parts[shard]]
-    return answer.centers, np.searchsorted(answer.labels, labels)
+    dealt = deal(metric, points, partial(KMeansShard, k=K), shards)
+    answer = merge_kmeans(dealt.summaries(), metric, K, 0, KMeansLabels(), Work())
+    return answer.centers, np.searchsorted(answer.labels, dealt.clusters(answer.label_of_part))

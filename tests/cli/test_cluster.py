@@ -37,7 +37,10 @@ def test_labels_and_sizes_describe_one_partition(shoal, shards):
     assert Counter(row["kmeans"] for row in rows) == sizes("kmeans", "label", "size")
     hot = Counter(row["denstream"] for row in rows)
     assert hot.pop("-1") > 0
-    assert hot == sizes("denstream", "label", "weight")
+    # Outliers beside a core have its label, and add nothing to its hotspot's weight.
+    weights = sizes("denstream", "label", "weight")
+    assert hot.keys() == weights.keys()
+    assert all(weight <= hot[label] <= 1.2 * weight for label, weight in weights.items())
 
 
 def test_a_pipe_reads_like_a_file(shoal, tmp_path):

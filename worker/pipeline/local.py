@@ -52,13 +52,12 @@ class LocalPipeline:
         For k-center that is the place in its list of clusters; else the label, or -1 for noise.
         """
         kcenter, denstream, kmeans = self._merger.answers
-        by_part = {
-            "kcenter": kcenter.cluster_of_part if kcenter else [],
-            "denstream": denstream.label_of_part if denstream else [],
-            "kmeans": kmeans.label_of_part if kmeans else [],
-        }
-        # The part -1 picks the appended entry.
-        return {
-            name: np.append(by_part[name][shard.index], -1)[model.parts(slots)].astype(np.int64)
-            for name, model in shard.models.items()
-        }
+        found = {}
+        if kcenter:
+            parts = shard.models["kcenter"].parts(slots)
+            found["kcenter"] = kcenter.cluster_of_part[shard.index][parts]
+        if denstream and shard.denstream:
+            found["denstream"] = shard.denstream.labels(slots, denstream, shard.index)
+        if kmeans:
+            found["kmeans"] = kmeans.label_of_part[shard.index][shard.models["kmeans"].parts(slots)]
+        return found

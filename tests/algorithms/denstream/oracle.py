@@ -73,29 +73,32 @@ class Oracle:
         least = self.beta * self.mu if micro.potential else xi
         return self.features(micro.members, time)[0] >= least
 
-    def clusters(self, reach, on_sphere):
-        """Sets of ids. `reach` is a straight-line distance."""
+    def clusters(self, reach, near, on_sphere):
+        """Sets of ids. `reach` and `near` are straight-line distances."""
         found = [(*self.features(micro.members)[:2], micro) for micro in self.micros]
         centers = {m: c / np.linalg.norm(c) if on_sphere else c for _, c, m in found}
         weights = {m: weight for weight, _, m in found if weight >= self.beta * self.mu}
 
-        def distance(a, b):
-            return np.linalg.norm(centers[a] - centers[b])
+        def distance(place, micro):
+            return np.linalg.norm(place - centers[micro])
 
-        def around(micro):  # Departure: neighbours add to the weight that makes a core.
-            return sum(
-                min(weight, self.mu) * max(0, 1 - distance(micro, other) / reach)
+        def is_dense(place):  # Departure: neighbours add to the weight that makes a core.
+            return self.mu * (1 - 1e-9) <= sum(
+                min(weight, self.mu) * max(0, 1 - distance(place, other) / reach)
                 for other, weight in weights.items()
             )
 
-        cores = [micro for micro in weights if around(micro) >= self.mu]
-        borders = [micro for micro in weights if micro not in cores]
+        def are_linked(a, b):  # Departure: it must be dense between them too.
+            return distance(centers[a], b) <= reach and is_dense((centers[a] + centers[b]) / 2)
+
+        cores = [micro for micro in weights if is_dense(centers[micro])]
         groups = []
         for core in cores:
-            linked = [g for g in groups if any(distance(core, other) <= reach for other in g)]
+            linked = [g for g in groups if any(are_linked(core, other) for other in g)]
             groups = [g for g in groups if g not in linked] + [{core}.union(*linked)]
-        for border in borders:
-            core = min(cores, key=lambda core: distance(core, border), default=None)
-            if core and distance(core, border) <= reach:
-                next(group for group in groups if core in group).add(border)
+        for micro in set(centers) - set(cores):
+            core = min(cores, key=lambda core: distance(centers[micro], core), default=None)
+            # Departure: an outlier near a core counts too.
+            if core and distance(centers[micro], core) <= (reach if micro in weights else near):
+                next(group for group in groups if core in group).add(micro)
         return {frozenset(id_ for micro in group for id_ in micro.members) for group in groups}

@@ -45,6 +45,28 @@ def test_a_light_micro_cluster_is_a_border_and_no_bridge_however_heavy_its_neigh
     assert [hotspot.weight for hotspot in model.clusters()] == [1003, 500]
 
 
+@pytest.mark.parametrize(("count", "hotspots"), [(9, 2), (10, 1)])
+def test_cores_at_arms_length_are_linked_only_if_it_is_dense_between_them(count, hotspots):
+    model = DenStream(radius=1)
+    for x, size in ((0, 1000), (2.25, count), (5.25, count), (7.5, 1000)):
+        stack(model, x, [x, 0], size)
+    assert len(model.clusters()) == hotspots
+    assert sum(hotspot.weight for hotspot in model.clusters()) == 2000 + 2 * count
+
+
+@pytest.mark.parametrize(
+    ("x", "reach", "is_member"), [(2, 3, True), (2.1, 3, False), (2, 1.5, False)]
+)
+def test_a_point_that_a_full_core_refused_is_in_its_hotspot_if_it_is_near(x, reach, is_member):
+    model = DenStream(radius=1, reach=reach)
+    model.insert(range(20), [[0, 1], [0, -1]] * 10)
+    model.insert(["refused"], [[x, 0]])
+    (hotspot,) = model.clusters()
+    assert hotspot.weight == 20
+    assert model.cluster_of("refused") == (hotspot.label if is_member else -1)
+    assert ("refused" in model.members(hotspot.label)) == is_member
+
+
 def test_three_lone_points_are_noise():
     model, points = DenStream(radius=1), [[0, 0], [50, 0], [0, 50]]
     model.insert(["a", "b", "c"], points)

@@ -33,7 +33,7 @@ def scenario(space, half_life, seed):
 @every_fading
 def test_micro_clusters_and_clusters_equal_the_oracle(space, half_life):
     metric, density, batches = scenario(space, half_life, seed=1)
-    epsilon, reach = metric.chord(density.radius), metric.chord(density.reach * density.radius)
+    epsilon, near, reach = metric.chord(density.radius * np.array([1, 2, density.reach]))
     shard = Shard(metric, density)
     oracle = Oracle(epsilon, half_life, density.min_weight, density.beta)
     precision = 1e-6 if metric.dtype is np.float32 else 1e-8
@@ -60,12 +60,12 @@ def test_micro_clusters_and_clusters_equal_the_oracle(space, half_life):
             assert summary.variances[part] == pytest.approx(radius**2, abs=precision * epsilon**2)
 
         answer, slots = merged([shard]), shard.table.live_slots()
-        labels = np.append(answer.label_of_part[0], -1)[shard.model.parts(slots)]
+        labels = shard.model.labels(slots, answer, shard=0)
         found = {
             frozenset(shard.table.ids(slots[labels == cluster.label]).texts())
             for cluster in answer.clusters
         }
-        assert found == oracle.clusters(reach, metric.is_spherical)
+        assert found == oracle.clusters(reach, near, metric.is_spherical)
         clusters_seen += len(found)
     assert clusters_seen
 

@@ -38,6 +38,20 @@ def test_shapes_are_told_from_each_other_and_from_noise(shards, seed):
     assert adjusted_rand_score(truth, labels) >= 0.9
 
 
+@every_sharding
+def test_a_thin_line_of_noise_seldom_joins_two_shapes_and_few_points_inside_are_noise(shards):
+    rng, scores = np.random.default_rng(0), []
+    bars = rng.uniform([0, 0], [60, 24], (2400, 2))
+    truth = np.repeat([1, 2, 0], [1200, 1200, 48])
+    bars[truth[:2400] == 2, 0] += 80
+    points = np.vstack([bars, rng.uniform([60, 11], [80, 13], (48, 2))])
+    for seed in range(40):
+        labels = shuffled_labels(PLANE, Density(2, None, 12), points, shards, seed)
+        scores.append(adjusted_rand_score(truth, labels))
+        assert np.mean(labels[truth > 0] == -1) < 0.005
+    assert sum(score >= 0.9 for score in scores) >= 36
+
+
 def test_clusters_stay_pure_as_classes_come_and_go():
     """Each class lasts 20 seconds, and takes the place that an earlier one had."""
     rng, second = np.random.default_rng(0), np.arange(60).repeat(200)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from algorithms.denstream import Density
-from algorithms.denstream.shard import max_micro_clusters, max_summarized
+from algorithms.denstream.summary import max_micro_clusters, max_summarized
 from algorithms.metric import Metric
 from tests.algorithms.denstream.harness import Shard, bits, merged
 
@@ -68,7 +68,8 @@ def numbers_held(model):
     """Every array of the pool that a position goes into, whether its rows are in use or not."""
     grid, sums, cards, *_ = model._pool
     arrays = grid.centers, grid.partials, sums.digits, sums.anchors
-    return [array.tobytes() for array in (*arrays, cards["weight"], cards["variance"], grid.heads)]
+    arrays += cards["weight"], cards["variance"], grid.buckets.first, grid.filed_in
+    return [array.tobytes() for array in arrays]
 
 
 @pytest.mark.parametrize("half_life", [None, 7])
