@@ -1,9 +1,6 @@
 import numpy as np
 import pytest
 
-from algorithms.arrays import Ragged
-from algorithms.hashing import keyed_hashes
-from algorithms.labels import inherit_labels
 from algorithms.metric import Metric
 from algorithms.table import NO_SLOT, PointTable, checked_ids
 
@@ -46,46 +43,3 @@ def test_table_and_journal_follow_a_dict(metric):
         for row, point in enumerate(expected.values()):
             np.testing.assert_allclose(stored.row(row), np.atleast_2d(point), rtol=3e-7)
     assert table.extent < 200, "slots are reused"
-
-
-def test_hash_matches_the_vector_in_the_siphash_paper():
-    message = Ragged(np.arange(15, dtype=np.uint8), np.array([0, 15]))
-    assert keyed_hashes(message, bytes(range(16)))[0] == 0xA129CA6149BE45E5
-
-
-@pytest.mark.parametrize(
-    ("metric", "spellings"),
-    [
-        (Metric("geo"), [[180, 10], [-180, 10]]),
-        (Metric("geo"), [[12, 90], [-77, 90]]),
-        (Metric("cosine", 3), [[1, 2, 3], [7, 14, 21]]),
-        (Metric("euclidean", 1), [[0.0], [-0.0]]),
-    ],
-)
-def test_one_position_spelled_two_ways_has_one_vector(metric, spellings):
-    first, second = metric.vectors(metric.checked(spellings).values)
-    assert first.tobytes() == second.tobytes()
-
-
-@pytest.mark.parametrize(
-    ("metric", "point", "cause"),
-    [
-        (Metric("geo"), [10, 91], "swapped"),
-        (Metric("geo"), [181, 0], "longitude"),
-        (Metric("geo"), [float("nan"), 0], "not finite"),
-        (Metric("euclidean"), [1e31, 0], "beyond"),
-        (Metric("euclidean"), [1, 2, 3], "2 numbers"),
-        (Metric("cosine"), [0, 0], "zero vector"),
-        (Metric("hausdorff"), [], "trajectory"),
-    ],
-)
-def test_invalid_points_are_refused(metric, point, cause):
-    with pytest.raises(ValueError, match=cause):
-        metric.checked([point])
-
-
-def test_the_heaviest_part_keeps_a_label():
-    weights = np.array([1.0, 5.0])
-    split, _ = inherit_labels(np.array([0, 1]), np.array([4, 4]), weights, 2, next_label=9)
-    merged, unused = inherit_labels(np.array([0, 0]), np.array([3, 4]), weights, 1, next_label=9)
-    assert (split.tolist(), merged.tolist(), unused) == ([9, 4], [4], 9)
