@@ -151,6 +151,10 @@ class Fleet:
         return inherited | {f"SHOAL_{key.upper()}": str(value) for key, value in settings.items()}
 
 
+def centres(snapshot: Snapshot) -> list[str]:
+    return [cluster["id"] for cluster in snapshot["kcenter"]["clusters"]]
+
+
 def reflects(snapshot: Snapshot, ends: dict[Place, int]) -> bool:
     offsets = snapshot["offsets"]
     return all(offsets.get(at.topic, {}).get(str(at.partition), 0) >= ends[at] for at in ends)

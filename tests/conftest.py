@@ -1,13 +1,12 @@
 """Real Kafka brokers for the tests."""
 
 import os
-import shutil
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
 from scripts.local_broker import SCRIPT, LocalBroker, free_port
-from tests.requirements import unavailable
+from tests.requirements import require
 
 KAFKA_IMAGE = "apache/kafka:4.1.1"
 
@@ -21,14 +20,13 @@ def bootstrap(request):
         with _container_broker() as address:
             yield address
     else:
-        _require_java("no KAFKA_BOOTSTRAP, no Docker engine, and scripts/kafka")
         yield request.getfixturevalue("local_broker").bootstrap
 
 
 @pytest.fixture(scope="session")
 def local_broker(tmp_path_factory):
     """A shared broker whose files tests may read. They must leave it running."""
-    _require_java()
+    require("java", "mvn")
     with LocalBroker(tmp_path_factory.mktemp("kafka")) as broker:
         yield broker
 
@@ -36,16 +34,11 @@ def local_broker(tmp_path_factory):
 @pytest.fixture
 def new_broker(tmp_path_factory):
     """`new_broker(properties)` gives a running broker that ends with the test."""
-    _require_java()
+    require("java", "mvn")
     with ExitStack() as brokers:
         yield lambda properties=None: brokers.enter_context(
             LocalBroker(tmp_path_factory.mktemp("kafka"), properties)
         )
-
-
-def _require_java(subject="scripts/kafka"):
-    if missing := [program for program in ("java", "mvn") if not shutil.which(program)]:
-        unavailable(f"{subject} needs {' and '.join(missing)} on PATH")
 
 
 def _docker_answers():

@@ -8,8 +8,7 @@ from importlib.metadata import version
 import pytest
 
 from scripts.worker_process import ROOT
-from tests.deploy.programs import output_of
-from tests.requirements import unavailable
+from tests.requirements import output_of, unavailable
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@ import math
 import pytest
 
 from worker import values
+from worker.configuration import load_settings
 from worker.errors import UsageError
-from worker.settings import load_settings
 
 
 @pytest.fixture

@@ -32,12 +32,21 @@ def warn(message: str, **fields: Any) -> None:
         _logger.warning(message, extra={"fields": fields})
 
 
+def error(message: str, **fields: Any) -> None:
+    _logger.error(message, extra={"fields": fields})
+
+
+def say(text: str) -> None:
+    """Tell the person who ran a command, apart from its output."""
+    print(text, file=sys.stderr, flush=True)
+
+
 def fail(message: str) -> None:
     """Say why the command ends."""
     if any(getattr(handler.formatter, "as_json", False) for handler in _logger.handlers):
-        _logger.error(message, extra={"fields": {}})
+        error(message)
     else:
-        print(f"shoal: {message}", file=sys.stderr)
+        say(f"shoal: {message}")
 
 
 class _Formatter(logging.Formatter):

@@ -51,6 +51,10 @@ def length(text: str) -> Length:
     return Length(float(match[1]) * _METRES[match[2]], has_unit=bool(match[2]))
 
 
+def spell_length(metres: float) -> str:
+    return f"{metres / 1000:.12g}km" if metres >= 1000 else f"{metres:.12g}m"
+
+
 def whole(least: int, most: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not re.fullmatch(r"[0-9]{1,20}", text) or not least <= int(text) <= most:

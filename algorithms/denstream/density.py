@@ -16,7 +16,7 @@ class Density:
 
     radius: float
     half_life_s: float | None
-    min_weight: float = 10
+    min_weight: float = 10.0
     beta: float = 0.2
     reach: float = 3
 

@@ -2,9 +2,9 @@
 
 from itertools import product
 
+from worker.configuration import load_settings
 from worker.pipeline.plan import plan_of, shape_of, stream_metric
 from worker.pipeline.rehearsal import rehearse
-from worker.settings import load_settings
 
 # Few and many dimensions take different code, and embeddings are kept in single precision.
 SPACES = [

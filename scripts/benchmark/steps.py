@@ -11,6 +11,7 @@ import numpy as np
 
 from scripts.benchmark._streams import GEO, Stream
 from scripts.report import Row
+from worker.configuration import load_settings
 from worker.formats.records import RecordDecoder
 from worker.mapping import Mapping
 from worker.metrics import Metrics
@@ -21,7 +22,6 @@ from worker.pipeline.plan import plan_of, shape_of, stream_metric
 from worker.pipeline.rehearsal import rehearse
 from worker.pipeline.route import edits_of, route, rules_of
 from worker.pipeline.shard import Shard
-from worker.settings import load_settings
 
 _ROUNDS, _EVENTS_IN_ROUND, _EVENTS_IN_BATCH = 8, 200_000, 5000
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from scripts.faults.traffic import Traffic, spot_of
-from scripts.fleet import Snapshot
+from scripts.fleet import Snapshot, centres
 
 
 class Record(NamedTuple):
@@ -47,14 +47,10 @@ def _of_receipts(record: Record) -> Iterator[str]:
     last_seen = {
         id_: snapshot["sequence"]
         for snapshot in record.snapshots
-        for id_ in (*snapshot["kcenter"]["witnesses"], *centres_of(snapshot))
+        for id_ in (*snapshot["kcenter"]["witnesses"], *centres(snapshot))
     }
     for receipt in record.receipts:
         if any(
             last_seen.get(id_, 0) >= receipt["sequence"] for id_ in removed_by[receipt["request"]]
         ):
             yield f"a snapshot after the receipt for {receipt['request']} holds what it removed"
-
-
-def centres_of(snapshot: Snapshot) -> list[str]:
-    return [cluster["id"] for cluster in snapshot["kcenter"]["clusters"]]

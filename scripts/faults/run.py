@@ -11,10 +11,10 @@ from pathlib import Path
 import orjson
 from confluent_kafka import KafkaException
 
-from scripts.faults.checks import Record, centres_of
+from scripts.faults.checks import Record
 from scripts.faults.strikes import SESSION_S, WORKERS, Strikes
 from scripts.faults.traffic import RADIUS, Traffic
-from scripts.fleet import Fleet, Snapshot, flush, produce
+from scripts.fleet import Fleet, Snapshot, centres, flush, produce
 from scripts.local_broker import LocalBroker
 from worker.kafka.names import Place
 from worker.kafka.reading import CutError, Logs
@@ -78,8 +78,8 @@ def _feed(fleet: Fleet, traffic: Traffic, snapshots: list[Snapshot], stop: threa
     producer, choose = fleet.producer(message_timeout_ms=0), random.Random(0).choice
     while not stop.wait(_TICK_S):
         events = [traffic.ordinary() for _ in range(_EVENTS_IN_TICK)]
-        centres = centres_of(snapshots[-1]) if snapshots else []
-        if centres and (removal := traffic.moderation(choose(centres))):
+        published = centres(snapshots[-1]) if snapshots else []
+        if published and (removal := traffic.moderation(choose(published))):
             events.append(removal)
         for event in events:
             produce(producer, fleet.input, orjson.dumps(event), event.get("id"))

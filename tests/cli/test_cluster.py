@@ -84,6 +84,13 @@ def test_an_id_cannot_steer_the_terminal(shoal, tmp_path):
     assert "[bold]:smile:" in done.out
 
 
+def test_printed_bounds_are_rounded_up(shoal):
+    Path("in.csv").write_text("x,y\n0,0\n1000.4,0\n")
+    done = shoal("cluster", "in.csv", "--k", 1, "--models", "kcenter")
+    assert "within 1,010 of one" in done.out
+    assert "at most 2.01 times" in done.out  # The allowance for rounding puts it a hair over 2.
+
+
 def test_send_wants_a_prefix_for_rows_without_ids(shoal):
     Path("in.csv").write_text("x,y\n1,2\n")
     done = shoal("send", "in.csv", "--topics", "posts")

@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from tests.deploy.image import assemble
-from tests.deploy.programs import DEPLOY, compose_command, output_of
+from tests.deploy.programs import DEPLOY, compose_command
+from tests.requirements import output_of
 
 
 @pytest.fixture(scope="session")

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from scripts.worker_process import ROOT
-from tests.deploy.programs import DEPLOY, output_of, require
-from tests.requirements import unavailable
+from tests.deploy.programs import DEPLOY
+from tests.requirements import output_of, require, unavailable
 
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 SCRIPT, FOLDER = re.search(r"^RUN /source/(\S+) (\S+)$", DOCKERFILE, re.M).groups()

@@ -1,24 +1,12 @@
-"""The outside programs that read the files under deploy/."""
+"""The files under deploy/, and the command that reads the compose file."""
 
 import shutil
 import subprocess
 
 from scripts.worker_process import ROOT
-from tests.requirements import unavailable
+from tests.requirements import require
 
 DEPLOY = ROOT / "deploy"
-
-
-def require(*programs):
-    if missing := [program for program in programs if not shutil.which(program)]:
-        unavailable(f"needs {' and '.join(missing)} on PATH")
-
-
-def output_of(*command, **options):
-    require(command[0])
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def compose_command():

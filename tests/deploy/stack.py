@@ -15,7 +15,8 @@ import yaml
 from scripts.local_broker import HOST, LocalBroker, free_port
 from scripts.worker_process import wait_for
 from tests.deploy.image import Container
-from tests.deploy.programs import DEPLOY, require
+from tests.deploy.programs import DEPLOY
+from tests.requirements import require
 
 # scripts/kafka sets the broker's own addresses and folder.
 PLACEMENT = re.compile("LISTENER|VOTERS|LOG_DIRS")

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from tests.deploy.image import Container
-from tests.deploy.programs import DEPLOY, output_of, require
+from tests.deploy.programs import DEPLOY
+from tests.requirements import output_of, require
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has levels")
 

@@ -7,10 +7,11 @@ import pytest
 import yaml
 
 from tests.deploy.image import USER
-from tests.deploy.programs import DEPLOY, output_of
+from tests.deploy.programs import DEPLOY
+from tests.requirements import output_of
 from worker.cli import shoal
+from worker.configuration import load_settings
 from worker.kafka.provision import checked_snapshot_bytes
-from worker.settings import load_settings
 
 
 def only(manifests, kind):

@@ -7,7 +7,8 @@ import yaml
 
 from scripts.worker_process import ROOT
 from tests.deploy.monitoring import ALERTS, PANELS, RECORDS, RULES
-from tests.deploy.programs import DEPLOY, output_of
+from tests.deploy.programs import DEPLOY
+from tests.requirements import output_of
 from worker.events import OP_NAMES
 from worker.metrics import Metrics
 from worker.pipeline.ledger.ordering import OUTCOMES

@@ -10,8 +10,8 @@ import pytest
 from confluent_kafka import Producer
 
 from tests.deploy.monitoring import DASHBOARD, PANELS, RECORDS
-from tests.deploy.programs import output_of
 from tests.deploy.stack import Stack
+from tests.requirements import output_of
 
 WORKERS = ("worker-1", "worker-2")
 

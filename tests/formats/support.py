@@ -7,7 +7,7 @@ import orjson
 
 from algorithms.metric import Metric
 from worker.events import OP_NAMES
-from worker.formats.files import FileOptions, open_file
+from worker.formats.files import EventFile, FileOptions
 from worker.formats.records import RecordDecoder
 from worker.mapping import Mapping
 
@@ -83,7 +83,7 @@ def options(metric=None, dimensions=None, **settings):
 def read(path, **settings):
     """The open file, and the outcome of each of its rows."""
     found = {}
-    with open_file(str(path), options(**settings)) as file:
+    with EventFile(str(path), options(**settings)) as file:
         for batch in file:
             found |= outcomes(batch, file.metric)
     return file, found

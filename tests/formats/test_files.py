@@ -16,7 +16,7 @@ from tests.formats.support import GEO, NOW_US, TEN_O_CLOCK_US, Event, options, r
 from worker.errors import UsageError
 from worker.events import Reject
 from worker.formats import causes
-from worker.formats.files import open_file, source
+from worker.formats.files import EventFile, source
 from worker.formats.labels import write_labels
 
 TRIALS = 120
@@ -84,7 +84,7 @@ def test_fields_that_the_first_records_lack(path, monkeypatch):
 def test_a_file_is_read_in_a_stream(path, monkeypatch):
     monkeypatch.setattr(source, "BATCH_ROWS", 100)
     path.write_text(lines(INSERT) * 20_000)
-    with open_file(str(path), options()) as file:
+    with EventFile(str(path), options()) as file:
         assert len(next(iter(file)).events) == 100
         assert file.progress() < 0.2
 

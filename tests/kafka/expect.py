@@ -8,15 +8,12 @@ def write_events(path, events):
     return path
 
 
-def clustered(fleet, events):
+def clustered(fleet, events, **changes):
     """The snapshot of `shoal cluster` under the fleet's settings."""
-    done = fleet.command("cluster", write_events(fleet.directory / "all.jsonl", events), "--json")
+    file = write_events(fleet.directory / "all.jsonl", events)
+    done = fleet.command("cluster", file, "--json", **changes)
     assert done.returncode == 0, done.stderr
     return orjson.loads(done.stdout)
-
-
-def centres(snapshot):
-    return [cluster["id"] for cluster in snapshot["kcenter"]["clusters"]]
 
 
 def refusal(done, status):

@@ -2,8 +2,9 @@ from copy import deepcopy
 
 import pytest
 
-from scripts.faults.checks import centres_of, violations
+from scripts.faults.checks import violations
 from scripts.faults.run import run
+from scripts.fleet import centres
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ def test_the_checks_notice_each_kind_of_harm(record):
         )
 
     removed = min(record.traffic.removed_by[record.receipts[0]["request"]])
-    assert removed not in centres_of(record.snapshots[-1])
+    assert removed not in centres(record.snapshots[-1])
     assert "denstream has lost" in harm(add_one("denstream", "weight"))
     assert "kmeans has lost" in harm(add_one("kmeans", "size"))
     assert "differs from the clean run" in harm(add_one("kcenter", "radius"))

@@ -4,7 +4,8 @@ import time
 import orjson
 from confluent_kafka import TopicPartition
 
-from tests.kafka.expect import centres, refusal
+from scripts.fleet import centres
+from tests.kafka.expect import refusal
 from tests.pipeline.rig import forget, insert, scattered
 from worker.kafka.names import Place
 

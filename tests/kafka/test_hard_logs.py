@@ -3,8 +3,8 @@
 import orjson
 from confluent_kafka.admin import AdminClient, NewPartitions
 
-from scripts.fleet import flush
-from tests.kafka.expect import centres, refusal
+from scripts.fleet import centres, flush
+from tests.kafka.expect import refusal
 from tests.pipeline.rig import delete, insert
 from worker.kafka.names import Place
 
@@ -85,7 +85,7 @@ def test_expired_group_offsets_lose_nothing_and_repeat_nothing(fleet):
     fleet.start()
     fleet.caught_up()
     fleet.stop_all()
-    for group in (fleet.names.route_group, fleet.names.shard_group):
+    for group in fleet.names.groups:
         fleet.admin.delete_group(group)
     fleet.admin.trim({Place(fleet.input): 1})
     fleet.send([C])

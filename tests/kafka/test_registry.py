@@ -1,6 +1,5 @@
-from scripts.fleet import flush
+from scripts.fleet import centres, flush
 from tests.formats.registry_server import running_registry
-from tests.kafka.expect import centres
 from tests.pipeline.rig import insert
 
 POINT = {"name": "point", "type": {"type": "array", "items": "double"}}

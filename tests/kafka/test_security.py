@@ -15,8 +15,9 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
+from scripts.fleet import centres
 from scripts.local_broker import HOST, free_port
-from tests.kafka.expect import centres, refusal
+from tests.kafka.expect import refusal
 from tests.pipeline.rig import insert
 
 PASSWORD = "correct-horse-battery"

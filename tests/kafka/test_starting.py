@@ -2,9 +2,8 @@
 
 import re
 
-import orjson
-
-from tests.kafka.expect import centres, refusal
+from scripts.fleet import centres
+from tests.kafka.expect import clustered, refusal
 from tests.pipeline.rig import scattered
 
 
@@ -28,10 +27,7 @@ def test_settings_that_shape_state_must_agree_and_k_may_change(fleet):
     assert "keeps records for ever" in doctor.stdout
     assert "shards is 2 here" in fleet.command("doctor", shards=2).stdout
     seed = re.search(r"seed (\d+)", doctor.stdout)[1]
-    events = fleet.directory / "events.jsonl"
-    events.write_bytes(b"\n".join(map(orjson.dumps, scattered(200, seed=6))))
-    from_file = orjson.loads(fleet.command("cluster", events, "--json", seed=seed).stdout)
-    assert from_file["kcenter"] == first["kcenter"]
+    assert clustered(fleet, scattered(200, seed=6), seed=seed)["kcenter"] == first["kcenter"]
 
     fleet.start(k=9)
     fleet.wait_for(lambda: len(centres(fleet.snapshot())) == 9, "nine centres")

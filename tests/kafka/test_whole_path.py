@@ -5,8 +5,8 @@ import tomllib
 
 import orjson
 
-from scripts.fleet import flush
-from tests.kafka.expect import centres, clustered, refusal, write_events
+from scripts.fleet import centres, flush
+from tests.kafka.expect import clustered, refusal, write_events
 from tests.pipeline.rig import delete, insert, scattered
 
 

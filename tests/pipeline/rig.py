@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import orjson
 
+from worker.configuration import load_settings
 from worker.formats.records import RecordDecoder
 from worker.mapping import Mapping
 from worker.metrics import Metrics
@@ -17,7 +18,6 @@ from worker.pipeline.plan import plan_of, shape_of, stream_metric
 from worker.pipeline.route import edits_of, route, rules_of
 from worker.pipeline.shard import Shard
 from worker.pipeline.summary import Summary
-from worker.settings import load_settings
 
 NOW_MS = 1_800_000_000_000
 ALL_MODELS = {"models": "kcenter,denstream,kmeans", "radius": "300km", "half_life": "1h"}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.pipeline.rig import Rig, insert, through_codec
-from worker.kafka.provision import Forgets
+from worker.kafka.forgets import Forgets
 from worker.pipeline.codec import CHUNK_BYTES, VERSION, Unpacker, UnreadableError, pack
 
 LARGE = Forgets(np.arange(CHUNK_BYTES // 3, dtype=np.uint64))

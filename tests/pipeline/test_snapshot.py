@@ -11,7 +11,7 @@ from tests.schemas import validate
 from worker.errors import UsageError
 from worker.kafka.intake import Rejected
 from worker.pipeline.plan import Question
-from worker.pipeline.snapshot import record_bytes
+from worker.pipeline.room import record_bytes
 
 
 def test_empty_full_and_emptied_snapshots():

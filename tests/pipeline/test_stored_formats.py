@@ -10,7 +10,7 @@ import pytest
 from tests.pipeline.rig import delete, insert
 from tests.pipeline.stored.write import FOLDER, SPACES, rig_for
 from worker.kafka.charter import Amendment, Stored
-from worker.kafka.provision import Forgets
+from worker.kafka.forgets import Forgets
 from worker.pipeline.blocks import Block
 from worker.pipeline.codec import VERSION, Unpacker
 from worker.pipeline.merge import Memory

@@ -3,10 +3,8 @@
 import re
 import signal
 import subprocess
-import sys
 import uuid
 from contextlib import contextmanager
-from pathlib import Path
 
 import orjson
 import pytest
@@ -14,6 +12,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 from playwright.sync_api import expect
 
+from scripts.worker_process import ROOT, SHOAL
 from tests.web import snapshots
 
 
@@ -21,8 +20,8 @@ from tests.web import snapshots
 def serving(*arguments):
     """Runs a command and gives the address that it prints. Ctrl-C must then end it cleanly."""
     with subprocess.Popen(
-        [sys.executable, "-m", "worker", *arguments, "--listen", "127.0.0.1:0"],
-        cwd=Path(__file__).parents[2],
+        [*SHOAL, *arguments, "--listen", "127.0.0.1:0"],
+        cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

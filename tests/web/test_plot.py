@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ from matplotlib.image import imread
 from algorithms.arrays import Ragged
 from tests.web import snapshots
 from worker.errors import UsageError
-from worker.plot import figure_of, plot_snapshot, require_plotting
+from worker.plot import plot_snapshot, require_plottable
+from worker.plot.picture import figure_of
 
 RANDOM = np.random.default_rng(0)
 LINE = snapshots.snapshot("euclidean", 1, kmeans=snapshots.kmeans([[0.0]]))
@@ -64,13 +66,20 @@ def test_far_points_bring_a_close_up_of_the_rest():
     assert close.get_xlim()[1] < 5
 
 
-@pytest.mark.parametrize(("name", "cause"), [("no/out.png", "can't write"), ("out.csv", r"\.png")])
-def test_a_file_that_cannot_be_written_is_a_usage_error(name, cause, tmp_path):
-    with pytest.raises(UsageError, match=cause):
-        plot_snapshot(tmp_path / name, LINE, Ragged.of_rows(np.ones((1, 1))), np.zeros(1, int))
+def test_a_format_that_cannot_be_drawn_is_refused_beforehand():
+    require_plottable(Path("out.SVG"))
+    with pytest.raises(UsageError, match=r"a \.csv file: name it \.png"):
+        require_plottable(Path("out.csv"))
+
+
+def test_a_file_that_cannot_be_written_is_a_usage_error(tmp_path):
+    with pytest.raises(UsageError, match="can't write"):
+        plot_snapshot(
+            tmp_path / "no/out.png", LINE, Ragged.of_rows(np.ones((1, 1))), np.zeros(1, int)
+        )
 
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(UsageError, match="`plot` extra"):
-        require_plotting()
+        require_plottable(Path("out.png"))

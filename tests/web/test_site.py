@@ -148,7 +148,7 @@ def test_logs_hold_no_ids_points_or_tokens(serve, caplog):
     assert client.post("/forget", json={"id": "fiji"}).status_code == 500
 
     logged = "".join(
-        logging.Formatter().format(record)
+        f"{record.getMessage()} {getattr(record, 'fields', None)}"
         for record in caplog.records
         if not record.name.startswith("http")
     )

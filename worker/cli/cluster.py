@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
+from worker.cli.compiling import announce_compiling
 from worker.cli.options import with_file_flags, with_settings
-from worker.cli.process import announce_compiling
 from worker.errors import UsageError
+from worker.logs import say
 from worker.settings import Settings
 
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -32,7 +33,6 @@ def cluster(
     import orjson
 
     from worker.cli import clustering
-    from worker.cli.files import say
     from worker.cli.tables import print_snapshot
 
     for output in filter(None, (labels, plot)):
@@ -41,9 +41,9 @@ def cluster(
         if output.exists() and Path(file).exists() and output.samefile(file):
             raise UsageError(f"{output} is the input file, and would be overwritten")
     if plot:
-        from worker.plot import plot_snapshot, require_plotting
+        from worker.plot import plot_snapshot, require_plottable
 
-        require_plotting()
+        require_plottable(plot)
     announce_compiling(say)
     pipeline, status = clustering.cluster_file(file, settings, file_flags)
     record = pipeline.publish().snapshot

@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from algorithms.arrays import Array, Ragged
-from worker.cli.files import Reading, open_events, say
+from worker.cli.files import Reading, open_events
 from worker.events import Events
 from worker.formats.labels import write_labels
+from worker.logs import say
 from worker.metrics import Metrics
+from worker.pipeline.advice import completed
 from worker.pipeline.local import LocalPipeline
 from worker.pipeline.plan import plan_of, question_of, shape_of
 from worker.pipeline.route import rules_of
-from worker.pipeline.sample import Sample, spell_length
+from worker.pipeline.sample import Sample
 from worker.settings import Settings
+from worker.values import spell_length
 
 _MOST_PLOTTED = 50_000
 
@@ -41,7 +44,7 @@ def cluster_file(
             else:
                 batches = list(reading)  # A pipe can be read only once.
                 sample.add_all(batches)
-            settings = sample.completed(settings)
+            settings = completed(sample, settings)
             assert settings.radius
             radius = (spell_length if file.metric.is_geo else str)(settings.radius.value)
             rest = f"--min-weight {settings.min_weight:g} --reach {settings.reach:g}"

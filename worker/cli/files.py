@@ -9,12 +9,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from worker.events import Events
-from worker.formats.files import EventFile, FileOptions, open_file
+from worker.formats.files import EventFile, FileOptions
+from worker.logs import say
 from worker.settings import Settings
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def open_events(path: str, settings: Settings, file_flags: dict[str, Any]) -> EventFile:
@@ -25,7 +22,7 @@ def open_events(path: str, settings: Settings, file_flags: dict[str, Any]) -> Ev
         now_us=time.time_ns() // 1000,
         **file_flags,
     )
-    return open_file(path, options)
+    return EventFile(path, options)
 
 
 class Reading:

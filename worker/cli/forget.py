@@ -3,8 +3,8 @@ import secrets
 import click
 
 from worker import values
+from worker.cli.connection import connected
 from worker.cli.options import with_settings
-from worker.cli.process import connected
 from worker.errors import ShoalError, UsageError
 from worker.settings import Settings
 

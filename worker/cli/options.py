@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from worker import logs
-from worker.settings import CATALOGUE, flag_name, load_settings
+from worker.configuration import load_settings
+from worker.settings import CATALOGUE, flag_name
 
 Command = Callable[..., Any]
 

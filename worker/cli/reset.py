@@ -1,7 +1,7 @@
 import click
 
+from worker.cli.connection import connected
 from worker.cli.options import with_settings
-from worker.cli.process import connected
 from worker.errors import UsageError
 from worker.settings import Settings
 

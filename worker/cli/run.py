@@ -1,8 +1,10 @@
 import click
 
 from worker import logs
+from worker.cli.compiling import announce_compiling
+from worker.cli.connection import connected
 from worker.cli.options import with_settings
-from worker.cli.process import announce_compiling, connected, exit_on_signals, stop_on_signals
+from worker.cli.signals import exit_on_signals, stop_on_signals
 from worker.settings import Settings
 
 
@@ -11,7 +13,7 @@ from worker.settings import Settings
 def run(settings: Settings) -> None:
     """Run a worker. Start more of the same to scale out."""
     exit_on_signals()
-    from worker.kafka.clients import patiently
+    from worker.kafka.faults import patiently
     from worker.kafka.intake import registry_of
     from worker.kafka.provision import checked_snapshot_bytes, provision
     from worker.kafka.worker import Worker

@@ -2,9 +2,10 @@ from typing import Any
 
 import click
 
+from worker.cli.connection import connected
 from worker.cli.options import with_file_flags, with_settings
-from worker.cli.process import connected
 from worker.errors import UsageError
+from worker.logs import say
 from worker.settings import Settings
 
 
@@ -14,7 +15,7 @@ from worker.settings import Settings
 @with_settings("kafka", "input", "space", "mapping")
 def send(file: str, file_flags: dict[str, Any], settings: Settings) -> int:
     """Send FILE's rows or events (- is stdin) to the first of --topics."""
-    from worker.cli.files import Reading, open_events, say
+    from worker.cli.files import Reading, open_events
     from worker.kafka.sending import Sender
 
     settings.input_topics()

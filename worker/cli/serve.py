@@ -1,8 +1,9 @@
 import click
 
 from worker import logs
+from worker.cli.connection import connected
 from worker.cli.options import with_settings
-from worker.cli.process import connected, stop_on_signals
+from worker.cli.signals import stop_on_signals
 from worker.settings import Settings
 
 

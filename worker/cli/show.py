@@ -2,8 +2,9 @@ import sys
 
 import click
 
+from worker.cli.connection import connected
 from worker.cli.options import with_settings
-from worker.cli.process import connected, stop_on_signals
+from worker.cli.signals import stop_on_signals
 from worker.errors import ShoalError
 from worker.settings import Settings
 

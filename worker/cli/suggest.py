@@ -2,9 +2,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from worker.cli.compiling import announce_compiling
+from worker.cli.connection import connected
 from worker.cli.options import with_file_flags, with_settings
-from worker.cli.process import announce_compiling, connected
 from worker.errors import UsageError
+from worker.logs import say
 from worker.settings import MAPPING_KEYS, Settings
 
 if TYPE_CHECKING:
@@ -19,8 +21,7 @@ def suggest(file: str | None, file_flags: dict[str, Any], settings: Settings) ->
     """Print settings, as TOML, that suit FILE (- is stdin), or else --topics."""
     import orjson
 
-    from worker.cli.files import say
-    from worker.pipeline.sample import Suggestion
+    from worker.pipeline.advice import Suggestion, suggestions
 
     if file is None and settings.topics is None:
         raise UsageError("give a FILE, or --topics and --metric to sample Kafka")
@@ -31,12 +32,12 @@ def suggest(file: str | None, file_flags: dict[str, Any], settings: Settings) ->
         for key in ("topics", *MAPPING_KEYS)
         if (value := getattr(settings, key)) != getattr(Settings(), key)
     ]
-    for key, value, reason in [*sample.suggestions(settings, has_times), *given]:
+    for key, value, reason in [*suggestions(sample, settings, has_times), *given]:
         click.echo(f"# {reason}\n{key} = {orjson.dumps(value).decode()}")
 
 
 def _of_file(path: str, settings: Settings, file_flags: dict[str, Any]) -> tuple["Sample", bool]:
-    from worker.cli.files import Reading, open_events, say
+    from worker.cli.files import Reading, open_events
     from worker.pipeline.sample import Sample
 
     with open_events(path, settings, file_flags) as file:
@@ -47,7 +48,6 @@ def _of_file(path: str, settings: Settings, file_flags: dict[str, Any]) -> tuple
 
 
 def _of_topics(settings: Settings) -> tuple["Sample", bool]:
-    from worker.cli.files import say
     from worker.kafka.sampling import sample_topics
 
     with connected(settings, "sampling") as (clients, admin):

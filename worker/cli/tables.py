@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from worker.words import bound, length_bound
+
 _MOST_HOTSPOTS = 20
 
 
@@ -28,13 +30,18 @@ def print_snapshot(snapshot: dict[str, Any], most_rows: int | None = None) -> No
             console.print(f"  and {len(rows) - most:,} smaller ones")
 
     if kcenter := snapshot.get("kcenter"):
-        radius = length(kcenter["radius"], metric)
+        radius = length_bound(kcenter["radius"], metric)
         title = (
             f"Representatives (k-center): every point is within {radius} "
-            f"of one,\nat most {kcenter['ratio']:.2f} times the best possible radius"
+            f"of one,\nat most {bound(kcenter['ratio'])} times the best possible radius"
         )
         rows = [
-            [c["id"], _point(c["center"], metric), f"{c['size']:,}", length(c["radius"], metric)]
+            [
+                c["id"],
+                _point(c["center"], metric),
+                f"{c['size']:,}",
+                length_bound(c["radius"], metric),
+            ]
             for c in _largest_first(kcenter, "size")
         ]
         section(title, ["id", place, "points", "radius"], rows, most_rows)
@@ -52,14 +59,6 @@ def print_snapshot(snapshot: dict[str, Any], most_rows: int | None = None) -> No
         ]
         title = f"Means (k-means): sum of squared distances {kmeans['cost']:.4g}"
         section(title, ["label", place, "points"], rows, most_rows)
-
-
-def length(value: float, metric: str) -> str:
-    if not metric.startswith("geo"):
-        return f"{value:.4g}" + (" rad" if metric == "cosine" else "")
-    if value >= 100_000:
-        return f"{value / 1000:,.0f} km"
-    return f"{value / 1000:.3g} km" if value >= 1000 else f"{value:.3g} m"
 
 
 def _largest_first(section: dict[str, Any], key: str) -> list[dict[str, Any]]:

@@ -11,14 +11,16 @@ from typing import Any
 import orjson
 
 from worker import logs
-from worker.cli.files import open_events, say
-from worker.cli.process import announce_compiling, stop_on_signals
+from worker.cli.compiling import announce_compiling
+from worker.cli.files import open_events
+from worker.cli.signals import stop_on_signals
 from worker.cli.tables import print_snapshot
 from worker.errors import ShoalError
 from worker.kafka.inprocess import InProcessBroker
 from worker.kafka.sending import Sender, forget_record
 from worker.kafka.watching import SnapshotFeed
 from worker.kafka.worker import Worker
+from worker.logs import say
 from worker.metrics import Metrics
 from worker.pipeline.rehearsal import rehearse
 from worker.probes import Health

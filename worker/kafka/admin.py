@@ -23,7 +23,8 @@ from confluent_kafka.admin import (
 )
 
 from worker.errors import ShoalError
-from worker.kafka.clients import TIMEOUT_S, Clients, cause_of
+from worker.kafka.clients import Clients
+from worker.kafka.faults import TIMEOUT_S, cause_of
 from worker.kafka.names import Place
 
 # None for a topic that does not exist. One that is made again gets a new id.
@@ -147,9 +148,10 @@ class Admin:
         altered = self._client.incremental_alter_configs([resource], request_timeout=TIMEOUT_S)
         altered[resource].result()
 
-    def members(self, group: str) -> int:
-        found = self._group(group)
-        return len(found.members) if found else 0
+    def workers(self) -> int:
+        """How many run, or died too recently for their groups to know."""
+        groups = filter(None, map(self._group, self._clients.names.groups))
+        return max((len(group.members) for group in groups), default=0)
 
     def lacks_group_rights(self, group: str) -> bool:
         """The broker tells only of a group that exists."""

@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 
 from confluent_kafka import KafkaException
 
-from worker.kafka.clients import endure
+from worker.kafka.faults import endure
 
 Result = TypeVar("Result")
 # Work that the loop advances a little in each turn. It yields wherever it would have to wait.

@@ -10,7 +10,8 @@ from confluent_kafka import KafkaError, KafkaException
 
 from worker.errors import UsageError
 from worker.kafka.admin import Admin, TopicIds
-from worker.kafka.clients import TIMEOUT_S, Clients
+from worker.kafka.clients import Clients
+from worker.kafka.faults import TIMEOUT_S
 from worker.kafka.names import Place
 from worker.kafka.reading import read_values
 from worker.pipeline.codec import pack

@@ -2,22 +2,15 @@
 
 import logging
 import re
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
-from worker import logs
-from worker.errors import ShoalError, UsageError
+from worker.errors import UsageError
+from worker.kafka.faults import cause_of
 from worker.kafka.names import Names
 from worker.settings import Settings
-
-TIMEOUT_S = 10
-
-Answer = TypeVar("Answer")
 
 _COMMON = {
     "client.id": "shoal",
@@ -54,16 +47,6 @@ _RESERVED = {
     *("acks", "enable.idempotence", "group.id", "isolation.level", "transactional.id"),
 }
 
-_HOPELESS = {
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-    KafkaError.INVALID_SESSION_TIMEOUT,
-    KafkaError.INVALID_TRANSACTION_TIMEOUT,
-    KafkaError.MSG_SIZE_TOO_LARGE,
-}
-
 
 class Clients:
     def __init__(self, settings: Settings) -> None:
@@ -97,37 +80,3 @@ class Clients:
     def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self.last_error = error.str()
-
-
-def cause_of(error: KafkaException | KafkaError) -> str:
-    reason = error.args[0] if isinstance(error, KafkaException) else error
-    return " ".join((reason.str() if isinstance(reason, KafkaError) else str(reason)).split())
-
-
-def endure(error: KafkaException | KafkaError, doing: str) -> None:
-    """Log a fault that may pass. Raise ShoalError for one that trying again cannot cure."""
-    reason = error.args[0] if isinstance(error, KafkaException) else error
-    if reason.code() in _HOPELESS:
-        raise ShoalError(f"Kafka refuses {doing}: {cause_of(reason)}. Try `shoal doctor`")
-    logs.warn(f"{doing} failed, and will be tried again", cause=cause_of(reason))
-
-
-def patiently(call: Callable[[], Answer]) -> Answer:
-    """Block to try again for a while: a topic that another worker just made has no leader yet."""
-    deadline = time.monotonic() + TIMEOUT_S
-    while True:
-        try:
-            return call()
-        except KafkaException as error:
-            if error.args[0].code() in _HOPELESS or time.monotonic() > deadline:
-                raise
-        time.sleep(0.2)
-
-
-@contextmanager
-def explained(doing: str) -> Iterator[None]:
-    """Turn a Kafka fault into one clear line."""
-    try:
-        yield
-    except KafkaException as error:
-        raise ShoalError(f"{doing} failed: {cause_of(error)}") from None

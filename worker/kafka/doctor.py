@@ -9,7 +9,8 @@ from confluent_kafka import KafkaException
 from worker.errors import ShoalError
 from worker.kafka import charter, provision, topics
 from worker.kafka.admin import Admin
-from worker.kafka.clients import TIMEOUT_S, Clients, cause_of
+from worker.kafka.clients import Clients
+from worker.kafka.faults import TIMEOUT_S, cause_of
 from worker.settings import Settings
 from worker.values import spell_duration
 
@@ -71,11 +72,10 @@ class Doctor:
             charter.require_agreement(stored, shape, inputs)
 
     def _check_groups(self) -> Iterator[Finding]:
-        groups = (self._names.route_group, self._names.shard_group)
-        for group in groups:
+        for group in self._names.groups:
             if self._admin.lacks_group_rights(group):
                 raise ShoalError(f"needs the right READ on the group {group}")
-        yield Finding(OK, "groups", f"{max(map(self._admin.members, groups))} worker(s) running")
+        yield Finding(OK, "groups", f"{self._admin.workers()} worker(s) running")
 
     def _check_transactions(self) -> Iterator[Finding]:
         name = f"{self._names.prefix}.{secrets.token_hex(8)}"

@@ -3,7 +3,8 @@
 import time
 
 from worker.kafka.context import Context
-from worker.kafka.keeper import Holding, Keeper
+from worker.kafka.holding import Holding
+from worker.kafka.keeper import Keeper
 from worker.kafka.membership import Membership
 from worker.kafka.names import Place
 from worker.kafka.publisher import Publisher

@@ -11,7 +11,8 @@ import numpy as np
 from confluent_kafka import Producer
 
 from worker.kafka.admin import Admin, TopicIds
-from worker.kafka.clients import TIMEOUT_S, Clients
+from worker.kafka.clients import Clients
+from worker.kafka.faults import TIMEOUT_S
 from worker.kafka.names import Place
 from worker.kafka.provision import Footing
 from worker.kafka.topics import timing_of

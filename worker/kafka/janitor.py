@@ -11,7 +11,7 @@ from confluent_kafka import KafkaException
 
 from worker.errors import ShoalError
 from worker.kafka.admin import Admin, TopicIds
-from worker.kafka.clients import endure, patiently
+from worker.kafka.faults import endure, patiently
 from worker.kafka.names import Names, Place
 
 _SURVEY_EVERY_S = 1.0

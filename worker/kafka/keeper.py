@@ -1,4 +1,4 @@
-"""One shard's life on the worker that owns it: restore, follow the log, summarise, checkpoint.
+"""One shard's life on the worker that owns it: restore, follow the log and summarise.
 
 A shard's state depends only on committed blocks. So a failed transaction or a rebalance never
 spoils it: at worst, what it wrote is written again.
@@ -6,51 +6,30 @@ spoils it: at worst, what it wrote is written again.
 
 import math
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 from worker import logs as log
 from worker.errors import ShoalError
 from worker.kafka.admin import Span
 from worker.kafka.background import Task, in_background, is_finished
+from worker.kafka.checkpointer import Checkpointer
 from worker.kafka.context import Context
 from worker.kafka.erasure import RollingLog, Unerased
+from worker.kafka.holding import Holding
 from worker.kafka.names import Place
 from worker.kafka.reading import Cursor, CutError, Logs, stopping_if_unreadable
 from worker.kafka.restore import load_checkpoint
-from worker.kafka.transactions import Outbox, Written
-from worker.pipeline import checkpoint
+from worker.kafka.transactions import Outbox
 from worker.pipeline.blocks import Block
 from worker.pipeline.codec import Unpacker
 from worker.pipeline.shard import Shard
 
-_TRANSACTION_BYTES = 16_000_000
-_LEAST_LOG_BYTES = 4_000_000
 _BLOCK_OVERHEAD_BYTES = 4000  # Replaying an empty block costs about as much as this many bytes.
-
-
-@dataclass
-class Holding:
-    """A shard's state and its place in the log. It stays good while another worker owns it."""
-
-    shard: Shard
-    unerased: Unerased
-    position: int = 0
-    log_time_s: float = 0  # When the broker got the last block.
-    bytes_since_checkpoint: int = 0
-
-
-@dataclass
-class _Writing:
-    parts: Iterator[checkpoint.Part]
-    erases_before_s: float
-    first_offset: int | None = None
 
 
 class Keeper:
     _restoring: Task[None] | None
     _cursor: Cursor | None
-    _writing: _Writing | None
+    _checkpointer: Checkpointer
     _summarized: tuple[int, dict[int, int]] | None  # The edition and offsets last sent.
 
     def __init__(self, context: Context, logs: Logs, index: int, kept: Holding | None) -> None:
@@ -68,7 +47,7 @@ class Keeper:
 
     @property
     def is_checkpointing(self) -> bool:
-        return self._writing is not None
+        return self._checkpointer.is_writing
 
     def read(self) -> None:
         """Work through what has arrived."""
@@ -76,7 +55,7 @@ class Keeper:
             if self._restoring:
                 if is_finished(self._restoring):
                     self._restoring = None
-            elif self._writing is None:
+            elif not self.is_checkpointing:
                 self._follow()
             elif self._cursor and self._cursor.inbox:
                 self._stop_following()  # The state must hold still, and nothing may pile up.
@@ -94,10 +73,7 @@ class Keeper:
         records_before = len(outbox.records)
         if is_tick and self._is_summary_due(holding):
             self._write_summary(holding, outbox)
-        if self._writing is None and self._is_checkpoint_due(holding):
-            self._writing = self._begin_checkpoint(holding)
-        if self._writing:
-            self._write_checkpoint(holding, self._writing, outbox)
+        self._checkpointer.write(holding, outbox)
         is_commit_due = holding.position != self._committed and self._committed_for_s() >= 1
         if len(outbox.records) > records_before or is_commit_due:
             self.vouch(outbox)
@@ -110,8 +86,8 @@ class Keeper:
 
     def redo(self) -> None:
         """The last transaction failed."""
-        if self._writing:
-            self._writing, self._checkpointed_at = None, time.monotonic()
+        if self.is_checkpointing:
+            self._checkpointer.rest()
         self._summarized, self._committed = None, -1
 
     def close(self) -> None:
@@ -123,10 +99,10 @@ class Keeper:
         self.close()
         self.holding = kept
         self._restoring = self._restore()
-        self._cursor = self._writing = self._summarized = None
-        self._summarized_at = self._committed_at = self._checkpointed_at = -math.inf
+        self._checkpointer = Checkpointer(self._context, self.routed, self._checkpoints)
+        self._cursor = self._summarized = None
+        self._summarized_at = self._committed_at = -math.inf
         self._committed = self._counted_from = -1
-        self._erases_before_s = -math.inf
 
     def _restore(self) -> Task[None]:
         context, started = self._context, time.monotonic()
@@ -150,7 +126,7 @@ class Keeper:
             yield
             self._follow()
         if checkpoints.end > 0:
-            self._checkpointed_at = time.monotonic()
+            self._checkpointer.rest()
         seconds = time.monotonic() - started
         context.metrics.restoring.labels(self._index).set(0)
         context.metrics.restore_seconds.inc(seconds)
@@ -176,7 +152,8 @@ class Keeper:
             shard.ledger.bar_for_good(context.footing.inherited_forgets)
             return Holding(shard, Unerased([]))
         mark = found.loader.mark
-        self._trim(mark.position, found.offset, mark.erases_before_s)  # Its writer may have died.
+        # Its writer may have died before it could trim.
+        self._checkpointer.trim(mark.position, found.offset, mark.erases_before_s)
         return Holding(found.loader.shard, Unerased(mark.unerased_s), mark.position)
 
     def _follow(self) -> None:
@@ -208,51 +185,6 @@ class Keeper:
         self._summarized, self._summarized_at = (summary.edition, summary.offsets), time.monotonic()
         outbox.pack(summaries.place, summary)
         outbox.when_committed.append(lambda written: summaries.wrote(written[summaries.place]))
-
-    def _is_checkpoint_due(self, holding: Holding) -> bool:
-        # A checkpoint must start a segment, or it would keep the one before it on the disk.
-        if time.monotonic() - self._checkpointed_at <= self._timing.delays.roll_s:
-            return False
-        state_bytes = checkpoint.estimated_bytes(holding.shard)
-        if holding.bytes_since_checkpoint >= max(state_bytes, _LEAST_LOG_BYTES):
-            return True
-        oldest_s = holding.unerased.first_since(self._erases_before_s)
-        return (
-            oldest_s is not None
-            and max(time.time(), holding.log_time_s) - oldest_s >= self._timing.checkpoint_after_s
-            and holding.log_time_s - self._timing.delays.log_roll_s > oldest_s + 1
-        )
-
-    def _begin_checkpoint(self, holding: Holding) -> _Writing:
-        # Later removals may share a segment with the part of the log that must stay.
-        erases_before_s = holding.log_time_s - self._timing.delays.log_roll_s
-        unerased_s = holding.unerased.since(erases_before_s)
-        mark = checkpoint.Mark(holding.position, erases_before_s, unerased_s)
-        return _Writing(checkpoint.dump(holding.shard, mark), erases_before_s)
-
-    def _write_checkpoint(self, holding: Holding, writing: _Writing, outbox: Outbox) -> None:
-        is_whole, bytes_before = False, outbox.bytes
-        while not is_whole and outbox.bytes < _TRANSACTION_BYTES:
-            part = next(writing.parts)
-            outbox.pack(self._checkpoints, part)
-            is_whole = part.is_last
-        self._context.metrics.checkpoint_bytes.inc(outbox.bytes - bytes_before)
-
-        def follow_up(written: Written) -> None:
-            if writing.first_offset is None:
-                writing.first_offset = written.get(self._checkpoints)
-            if is_whole and writing.first_offset is not None:
-                self._trim(holding.position, writing.first_offset, writing.erases_before_s)
-                self._writing, self._checkpointed_at = None, time.monotonic()
-                holding.bytes_since_checkpoint = 0
-                self._context.metrics.checkpoints.inc()
-
-        outbox.when_committed.append(follow_up)
-
-    def _trim(self, position: int, checkpoint_offset: int, erases_before_s: float) -> None:
-        self._erases_before_s = erases_before_s
-        self._context.janitor.trim(self.routed, position, erases_before_s)
-        self._context.janitor.trim(self._checkpoints, checkpoint_offset, erases_before_s)
 
     def _committed_for_s(self) -> float:
         return time.monotonic() - self._committed_at

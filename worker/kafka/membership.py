@@ -6,7 +6,8 @@ from typing import Any
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, TopicPartition
 
 from worker import logs
-from worker.kafka.clients import Clients, endure
+from worker.kafka.clients import Clients
+from worker.kafka.faults import endure
 from worker.kafka.names import Place
 
 

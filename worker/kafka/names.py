@@ -27,6 +27,7 @@ class Names:
 
         self.route_group = f"{name}.route"
         self.shard_group = f"{name}.shard"
+        self.groups = (self.route_group, self.shard_group)
         self.reader_group = f"{name}.read"  # Never joined, but a consumer must name one.
 
     @property

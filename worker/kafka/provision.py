@@ -3,27 +3,18 @@
 import secrets
 from dataclasses import dataclass
 
-import numpy as np
-
 from algorithms.arrays import Array
 from worker.errors import ShoalError, UsageError
 from worker.kafka import charter, topics
 from worker.kafka.admin import Admin
 from worker.kafka.clients import Clients
-from worker.kafka.names import Names, Place
-from worker.kafka.reading import read_values
+from worker.kafka.forgets import read_forgets
+from worker.kafka.names import Names
 from worker.kafka.timing import Timing
 from worker.pipeline.merge import Memory
 from worker.pipeline.plan import Plan, Shape, plan_of, question_of, shape_of, stream_metric
-from worker.pipeline.snapshot import record_bytes
+from worker.pipeline.room import record_bytes
 from worker.settings import Settings
-
-
-@dataclass(frozen=True)
-class Forgets:
-    """A record of the forgets topic."""
-
-    hashes: Array
 
 
 @dataclass(frozen=True)
@@ -77,10 +68,8 @@ def provision(settings: Settings, clients: Clients, admin: Admin) -> Footing:
     topics.require_kept(timing)
     charter.record_inputs(clients, stored, inputs)
 
-    shape, inherited = stored.charter.shape, stored.charter.inherited_forgets
-    forgets = read_values(clients, admin, Place(names.forgets), Forgets, end=inherited)
-    hashes = np.concatenate([np.zeros(0, np.uint64), *(record.hashes for record in forgets)])
-    plan = plan_of(settings, shape, stored.charter.secret)
+    hashes = read_forgets(clients, admin, stored.charter.inherited_forgets)
+    plan = plan_of(settings, stored.charter.shape, stored.charter.secret)
     return Footing(plan, timing, stored.charter.token, stored.first_memory, hashes)
 
 

@@ -10,7 +10,8 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from worker.errors import ShoalError
 from worker.kafka.admin import Admin, Span
-from worker.kafka.clients import TIMEOUT_S, Clients, endure
+from worker.kafka.clients import Clients
+from worker.kafka.faults import TIMEOUT_S, endure
 from worker.kafka.names import Place
 from worker.pipeline.codec import Unpacker, UnreadableError, Value
 

@@ -15,7 +15,7 @@ from worker.pipeline.merge import Memory
 
 def require_stopped(clients: Clients, admin: Admin) -> None:
     names = clients.names
-    if workers := max(map(admin.members, (names.route_group, names.shard_group))):
+    if workers := admin.workers():
         raise ShoalError(
             f"{workers} worker(s) of {names.prefix} still run, or died moments ago: stop them first"
         )
@@ -30,7 +30,7 @@ def reset(clients: Clients, admin: Admin) -> None:
         raise UsageError(f"nothing is stored under the name {names.prefix}, so nothing was reset")
     if not stored.is_resetting:
         amend(clients, Amendment(reset_from=_counters(clients, admin, stored.first_memory)))
-    for group in (names.route_group, names.shard_group):
+    for group in names.groups:
         admin.delete_group(group)
     for topic in names.state:
         admin.delete(topic)

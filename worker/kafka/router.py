@@ -8,12 +8,12 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from worker import logs
 from worker.formats.registry import RegistryUnavailable
 from worker.kafka.background import Task, in_background, is_finished
-from worker.kafka.clients import endure
 from worker.kafka.context import Context
+from worker.kafka.faults import endure
+from worker.kafka.forgets import Forgets
 from worker.kafka.intake import Intake, Taken
 from worker.kafka.membership import Membership
 from worker.kafka.names import Place
-from worker.kafka.provision import Forgets
 from worker.kafka.reading import place_of
 from worker.kafka.resume import input_starts
 from worker.kafka.transactions import Outbox, Transactions
@@ -153,10 +153,9 @@ class Router:
         outbox.offsets = self._sent_positions
         for shard, block in route(plan, edits, self._last_block()):
             outbox.pack(Place(context.names.routed, shard), block)
-        if edits and len(hashes := forgotten_hashes(plan, edits)):
-            # In pieces that fit one record, since other routers write here too.
-            for start in range(0, len(hashes), 50_000):
-                outbox.pack(Place(context.names.forgets), Forgets(hashes[start : start + 50_000]))
+        if edits:
+            for forgets in Forgets.in_pieces(forgotten_hashes(plan, edits)):
+                outbox.pack(Place(context.names.forgets), forgets)
         outbox.put(Place(context.names.rejects), (each.json() for each in rejected))
         if not self._transactions.commit(outbox, self.membership):
             self._rewind()

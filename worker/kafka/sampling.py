@@ -11,7 +11,8 @@ from confluent_kafka import Message, TopicPartition
 from worker.errors import ShoalError
 from worker.formats.registry import RegistryUnavailable
 from worker.kafka.admin import Admin, Span
-from worker.kafka.clients import TIMEOUT_S, Clients
+from worker.kafka.clients import Clients
+from worker.kafka.faults import TIMEOUT_S
 from worker.kafka.intake import Intake
 from worker.kafka.names import Place
 from worker.pipeline.plan import stream_metric

@@ -13,7 +13,8 @@ from worker.events import DELETE, Events
 from worker.formats.encode import encode_events
 from worker.formats.records import RecordDecoder
 from worker.kafka.admin import Admin
-from worker.kafka.clients import TIMEOUT_S, Clients, cause_of
+from worker.kafka.clients import Clients
+from worker.kafka.faults import TIMEOUT_S, cause_of
 from worker.kafka.intake import OWN_FORMAT
 from worker.mapping import Mapping
 from worker.settings import Settings

@@ -9,7 +9,8 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from worker.kafka.background import on_own_thread
-from worker.kafka.clients import TIMEOUT_S, Clients, endure
+from worker.kafka.clients import Clients
+from worker.kafka.faults import TIMEOUT_S, endure
 from worker.kafka.membership import Membership
 from worker.kafka.names import Place
 from worker.kafka.reading import place_of

@@ -12,7 +12,8 @@ import orjson
 from confluent_kafka import KafkaException
 
 from worker.kafka.admin import Admin, Span
-from worker.kafka.clients import Clients, endure
+from worker.kafka.clients import Clients
+from worker.kafka.faults import endure
 from worker.kafka.names import Place
 from worker.kafka.reading import CutError, Entry, Logs, read_span
 

@@ -17,7 +17,7 @@ from worker.kafka.provision import Footing
 from worker.kafka.router import Router
 from worker.kafka.transactions import Transactions
 from worker.metrics import Metrics
-from worker.pipeline.snapshot import record_bytes
+from worker.pipeline.room import record_bytes
 from worker.probes import Health
 from worker.settings import Settings
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from algorithms.denstream import Density
 from algorithms.metric import Metric
-from worker.errors import UsageError
+from worker.errors import UsageError, as_usage_error
 from worker.settings import MODELS, Settings
 from worker.values import spell_duration
 
-DEFAULT_MIN_WEIGHT = 10.0
 _MOST_PATH_DIMENSIONS = 8  # The longest trajectory must fit one record.
 
 
@@ -71,10 +70,8 @@ def stream_metric(settings: Settings) -> Metric:
         raise UsageError(f"dimensions is required with the metric {settings.metric}")
     if settings.metric == "hausdorff" and (settings.dimensions or 2) > _MOST_PATH_DIMENSIONS:
         raise UsageError(f"dimensions must be at most {_MOST_PATH_DIMENSIONS} for trajectories")
-    try:
+    with as_usage_error():
         return Metric(settings.metric, settings.dimensions or 2)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
 
 
 def question_of(settings: Settings, metric: Metric) -> Question:
@@ -104,9 +101,7 @@ def _density(settings: Settings) -> Density:
             "`shoal suggest` proposes one, or leave denstream out of models"
         )
     half_life_s = None if settings.half_life == math.inf else settings.half_life
-    min_weight = DEFAULT_MIN_WEIGHT if settings.min_weight is None else settings.min_weight
+    min_weight = Density.min_weight if settings.min_weight is None else settings.min_weight
     reach = Density.reach if settings.reach is None else settings.reach
-    try:
+    with as_usage_error():
         return Density(settings.radius.value, half_life_s, min_weight, settings.beta, reach)
-    except ValueError as error:
-        raise UsageError(str(error)) from None

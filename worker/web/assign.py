@@ -10,8 +10,9 @@ from algorithms.arrays import Array, Ragged
 from algorithms.denstream.density import JOIN_RADII, SLACK
 from algorithms.labels import NO_LABEL
 from algorithms.metric import Metric
-from worker.errors import UsageError
-from worker.web.snapshot import MODELS, Json, metric_of
+from worker.errors import UsageError, as_usage_error
+from worker.settings import MODELS
+from worker.web.snapshot import Json, metric_of
 
 MAX_POINTS = 10_000
 MAX_PATHS = 1000
@@ -59,10 +60,8 @@ def _read_points(body: bytes, metric: Metric) -> Ragged:
         raise UsageError(f"the paths of one request may have {MAX_VERTICES_IN_ALL} points in all")
     if any(len(vertex) != metric.dimensions for vertex in vertices):
         raise UsageError(f"each point must be a list of {metric.dimensions} numbers")
-    try:
+    with as_usage_error():
         return metric.checked(request.points)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
 
 
 def _at_nearest_centre(

@@ -2,20 +2,16 @@
 
 import hmac
 import ipaddress
-import logging
 import re
 import traceback
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from starlette.middleware.base import RequestResponseEndpoint
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
-log = logging.getLogger(__name__)
-
-STATIC = Path(__file__).with_name("static")
-PAGE = STATIC / "index.html"
+from worker import logs
+from worker.web.assets import PAGE
 
 _HEADERS = {
     # Centres are personal data, and a cached one would outlive its deletion.
@@ -49,7 +45,7 @@ class Guard:
         except Exception as error:
             # The error's own message could quote an id or a point.
             frames = "".join(traceback.format_tb(error.__traceback__))
-            log.error("a request failed with %s\n%s", type(error).__name__, frames)
+            logs.error("a request failed", error=type(error).__name__, frames=frames)
             response = refusal(500, "the server failed; see its log")
         response.headers.update(_HEADERS)
         return response

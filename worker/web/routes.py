@@ -18,9 +18,10 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from worker.errors import ShoalError, UsageError
+from worker.web.assets import PAGE, STATIC
 from worker.web.assign import assign
 from worker.web.geojson import feature_collection
-from worker.web.guard import PAGE, STATIC, Guard, is_from_another_site, refusal
+from worker.web.guard import Guard, is_from_another_site, refusal
 from worker.web.scene import scene
 from worker.web.snapshot import metric_of, parse
 

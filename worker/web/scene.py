@@ -7,7 +7,8 @@ import numpy as np
 
 from algorithms.arrays import Array
 from algorithms.metric import Metric
-from worker.web.snapshot import MODELS, Json, clusters_of, metric_of
+from worker.settings import MODELS
+from worker.web.snapshot import Json, clusters_of, metric_of
 
 MAX_FITTED_ROWS = 256
 

@@ -6,11 +6,9 @@ import orjson
 
 from algorithms.metric import Metric
 from worker.errors import ShoalError
+from worker.pipeline.snapshot import SCHEMA
 
 Json: TypeAlias = dict[str, Any]
-
-SCHEMA = 1
-MODELS = ("kcenter", "denstream", "kmeans")
 
 
 def parse(record: bytes) -> Json:

@@ -9,7 +9,7 @@ import msgspec
 
 from tests.pipeline.rig import Rig, delete, forget, insert
 from worker.kafka.charter import Amendment, Charter
-from worker.kafka.provision import Forgets
+from worker.kafka.forgets import Forgets
 from worker.pipeline.codec import VERSION, pack
 from worker.pipeline.route import forgotten_hashes
 

@@ -23,7 +23,7 @@ from worker.formats.files.options import FileOptions
 from worker.formats.files.source import Source
 from worker.formats.times import read_times
 
-__all__ = ["EventFile", "FileOptions", "open_file"]
+__all__ = ["EventFile", "FileOptions"]
 
 _OTHER_FORMATS = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "it is a workbook or a zip: save it as CSV, or unzip it",
@@ -33,7 +33,10 @@ _OTHER_FORMATS = {
 
 
 class EventFile:
-    """An open file. Iterate over it once, for batches whose `rows` are lines or row numbers."""
+    """An open file, or standard input for `-`. Raises UsageError, also later, if it is unusable.
+
+    Iterate over it once, for batches whose `rows` are lines or row numbers.
+    """
 
     def __init__(self, path: str, options: FileOptions) -> None:
         self._name = "standard input" if path == "-" else path
@@ -103,11 +106,6 @@ class EventFile:
         except (OSError, EOFError, UnicodeError, zlib.error, pa.ArrowException) as error:
             reason = getattr(error, "strerror", None) or "it is damaged or cut short"
             raise UsageError(f"can't read {self._name}: {reason}") from None
-
-
-def open_file(path: str, options: FileOptions) -> EventFile:
-    """Open a file, or standard input for `-`. Raises UsageError, also later, if it is unusable."""
-    return EventFile(path, options)
 
 
 def _reader_for(head: bytes) -> Callable[[Source, FileOptions], Contents]:

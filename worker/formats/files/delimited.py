@@ -14,8 +14,9 @@ import numpy as np
 from worker.errors import UsageError
 from worker.formats import causes
 from worker.formats.drafts import Drafts
+from worker.formats.files.choosing import Sample, choose_layout
 from worker.formats.files.dialect import Dialect, find_dialect, reader_of
-from worker.formats.files.layout import Contents, Layout, Sample, choose_layout
+from worker.formats.files.layout import Contents, Layout
 from worker.formats.files.numbers import NumberReader
 from worker.formats.files.options import FileOptions
 from worker.formats.files.source import Source, in_batches

@@ -18,8 +18,9 @@ from worker.formats import debezium
 from worker.formats.batches import BatchReader
 from worker.formats.causes import MAX_NESTING, MAX_RECORD_BYTES, Unreadable
 from worker.formats.documents import Record, is_feature, parse, record_of
+from worker.formats.files.choosing import choose_layout
 from worker.formats.files.headings import plain
-from worker.formats.files.layout import Contents, Layout, choose_layout
+from worker.formats.files.layout import Contents, Layout
 from worker.formats.files.options import FileOptions
 from worker.formats.files.source import Source, in_batches
 from worker.formats.ops import op_of

@@ -18,7 +18,5 @@ class FileOptions:
     now_us: int = field(kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise UsageError("decimal must be . or ,")
         if self.columns and (self.mapping.point_field or self.mapping.lon_field):
             raise UsageError("set only one of columns, point-field, and lon-field with lat-field")

@@ -12,7 +12,8 @@ from algorithms.arrays import Array
 from algorithms.metric import Metric
 from worker.errors import UsageError
 from worker.formats.drafts import Drafts
-from worker.formats.files.layout import Contents, Layout, choose_layout
+from worker.formats.files.choosing import choose_layout
+from worker.formats.files.layout import Contents, Layout
 from worker.formats.files.numbers import NumberReader
 from worker.formats.files.options import FileOptions
 from worker.formats.files.source import BATCH_BYTES, BATCH_ROWS, Source

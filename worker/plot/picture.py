@@ -1,60 +1,32 @@
 """A picture of a snapshot over a sample of its points."""
 
-import decimal
-import importlib.util
-import math
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import orjson
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
 
 from algorithms.arrays import Array, Ragged
-from worker.errors import UsageError
-from worker.web.guard import STATIC
+from worker.plot.globe import COAST, across_seams, draw_globe, middle_longitude
+from worker.settings import MODELS
 from worker.web.scene import Flattening, centre_coordinates, scene
-from worker.web.snapshot import MODELS, Json, clusters_of, metric_of
+from worker.web.snapshot import Json, clusters_of, metric_of
 from worker.web.sphere import eastern_rim
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from worker.words import bound, length_bound
 
 INK, QUIET, NOISE = "#17212b", "#5a6877", "#b9c1ca"
-SEA, LAND, COAST = "#eef3f8", "#ffffff", "#b4c2cf"
 HOTSPOT, MEAN = "#e2620f", "#19d3a5"
 MODEL_NAMES = {"kcenter": "k-center", "denstream": "DenStream", "kmeans": "k-means"}
 
-# The coastline is good to some kilometres, and would mislead on a city's map.
-_LEAST_DEGREES_WITH_COAST = 4
 _CLOSE_UP_QUANTILES = (0.02, 0.98)
 _CLOSE_UP_BELOW_SHARE = 0.25
-_UPWARDS = decimal.Context(prec=3, rounding=decimal.ROUND_CEILING)
 
 
-def require_plotting() -> None:
-    if importlib.util.find_spec("matplotlib") is None:
-        raise UsageError("--plot needs matplotlib (Shoal's `plot` extra): pip install matplotlib")
-
-
-def plot_snapshot(path: Path, snapshot: Json, points: Ragged, groups: Array) -> None:
-    """Saves `figure_of` in the format that the file's name says."""
-    figure = figure_of(snapshot, points, groups)
-    file_format = path.suffix[1:].lower() or "png"
-    if file_format not in figure.canvas.get_supported_filetypes():
-        raise UsageError(f"can't draw a .{file_format} file: name it .png, .svg or .pdf")
-    try:
-        figure.savefig(path, format=file_format, dpi=130, bbox_inches="tight", pad_inches=0.2)
-    except OSError as error:
-        raise UsageError(f"can't write {path}: {error.strerror}") from None
-
-
-def figure_of(snapshot: Json, points: Ragged, groups: Array) -> "Figure":
+def figure_of(snapshot: Json, points: Ragged, groups: Array) -> Figure:
     """`groups` are the points' cluster numbers in the first model that is on; -1 is noise."""
-    require_plotting()
-    from matplotlib.figure import Figure
-
     picture = _Picture.of(snapshot, points, groups)
     views = picture.views()
     figure = Figure(figsize=(13, 7.5), layout="compressed")
@@ -85,7 +57,7 @@ class _Picture:
         flatten = Flattening.fitting(metric_of(snapshot), sample)
         flat, middle = flatten(vertices), None
         if flatten.surface == "globe":
-            middle = _middle_longitude(flat[:, 0])
+            middle = middle_longitude(flat[:, 0])
         return cls(scene(snapshot, flatten), Ragged(flat, points.offsets), groups, middle)
 
     def views(self) -> dict[str, Array]:
@@ -103,7 +75,7 @@ class _Picture:
                 views["Where most of them are"] = bulk
         return {title: self._padded(box) for title, box in views.items()}
 
-    def draw(self, axes: "Axes", box: Array) -> None:
+    def draw(self, axes: Axes, box: Array) -> None:
         self._draw_frame(axes, box)
         self._draw_points(axes)
         self._draw_representatives(axes)
@@ -122,7 +94,7 @@ class _Picture:
             return box
         return np.clip(box, (self.middle - 180, -90), (self.middle + 180, 90))
 
-    def _draw_frame(self, axes: "Axes", box: Array) -> None:
+    def _draw_frame(self, axes: Axes, box: Array) -> None:
         axes.set(xlim=box[:, 0], ylim=box[:, 1], aspect=1)
         axes.tick_params(colors=QUIET, labelsize=8)
         axes.spines[:].set_color(COAST)
@@ -131,20 +103,10 @@ class _Picture:
             dimensions = f"{self.scene['dimensions']:,} dimensions"
             axes.set(xticks=[], yticks=[])
             axes.set_xlabel(f"Principal components of {dimensions}, with {share}", color=QUIET)
-        if self.middle is None:
-            return
-        width, height = np.ptp(box, axis=0)
-        if height < 90:
-            axes.set_aspect(1 / max(math.cos(math.radians(box[:, 1].mean())), 0.05))
-        axes.xaxis.set_major_formatter(lambda x, _: _degrees((x + 180) % 360 - 180, "WE"))
-        axes.yaxis.set_major_formatter(lambda y, _: _degrees(y, "SN"))
-        axes.locator_params(nbins=7, steps=[1, 2, 3, 6, 10] if width > 90 else [1, 2, 5, 10])
-        if max(width, height) >= _LEAST_DEGREES_WITH_COAST:
-            _draw_land(axes)
+        if self.middle is not None:
+            draw_globe(axes, box)
 
-    def _draw_points(self, axes: "Axes") -> None:
-        from matplotlib import colormaps
-
+    def _draw_points(self, axes: Axes) -> None:
         # Strong colours first, and none of the greys, which would pass for noise.
         strong = colormaps["tab10"]([0, 1, 2, 3, 4, 5, 6, 8, 9])
         palette = np.vstack([strong, colormaps["tab20b"]([0, 4, 9, 12, 17, 2, 6, 11, 14, 19, 8])])
@@ -160,7 +122,7 @@ class _Picture:
             self._mark(axes, self.points.values[is_noise], "Noise", c=NOISE, **style)
         self._mark(axes, self.points.values[~is_noise], None, c=colours[~is_noise], **style)
 
-    def _draw_representatives(self, axes: "Axes") -> None:
+    def _draw_representatives(self, axes: Axes) -> None:
         if not (clusters := clusters_of(self.scene, "kcenter")):
             return
         centres = [cluster["center"] for cluster in clusters]
@@ -188,65 +150,14 @@ class _Picture:
             spots[:, 0] -= 360 * np.round((spots[:, 0] - self.middle) / 360)
         return spots
 
-    def _mark(self, axes: "Axes", spots: Any, label: str | None, **style: Any) -> None:
+    def _mark(self, axes: Axes, spots: Any, label: str | None, **style: Any) -> None:
         x, y = self._placed(spots).T
         axes.scatter(x, y, label=label, **{"zorder": 3, **style})
 
-    def _trace(self, axes: "Axes", lines: list[Array], **style: Any) -> None:
-        from matplotlib.collections import LineCollection
-
+    def _trace(self, axes: Axes, lines: list[Array], **style: Any) -> None:
         if self.middle is not None:
-            lines = [_across_seams(self._placed(line)) for line in lines]
+            lines = [across_seams(self._placed(line)) for line in lines]
         axes.add_collection(LineCollection(lines, **{"zorder": 2, **style}), autolim=False)
-
-
-def _middle_longitude(longitudes: Array) -> float:
-    middle = float(np.angle(np.exp(1j * np.radians(longitudes)).sum(), deg=True))
-    if np.abs((longitudes - middle + 180) % 360 - 180).max(initial=0) < 150:
-        return middle
-    # A map of the whole world is cut down an ocean.
-    return 0.0 if abs(middle) < 90 else 150.0
-
-
-def _across_seams(line: Array) -> Array:
-    """A line that leaves the map at one side goes on at the other."""
-    if np.abs(np.diff(line[:, 0])).max(initial=0) <= 180:
-        return line
-    gap = [(np.nan, np.nan)]
-    return np.vstack([piece for copy in _copies(_unwrapped(line)) for piece in (copy, gap)])
-
-
-def _unwrapped(line: Array) -> Array:
-    return np.column_stack([np.unwrap(line[:, 0], period=360), line[:, 1]])
-
-
-def _copies(line: Array) -> list[Array]:
-    return [line + np.array([turn, 0]) for turn in (-720, -360, 0, 360, 720)]
-
-
-def _draw_land(axes: "Axes") -> None:
-    from matplotlib.collections import PolyCollection
-
-    shapes, colours = [], []
-    for polygon in orjson.loads((STATIC / "vendor" / "land.json").read_bytes())["coordinates"]:
-        for ring in map(np.array, polygon):
-            outline = _unwrapped(ring)
-            is_antarctic = abs(outline[-1, 0] - outline[0, 0]) > 180
-            if is_antarctic:
-                outline = np.vstack([outline, (outline[-1, 0], -91), (outline[0, 0], -91)])
-            is_lake = not is_antarctic and ring.tolist() != polygon[0]
-            copies = _copies(outline)
-            shapes += copies
-            colours += [SEA if is_lake else LAND] * len(copies)
-    axes.set_facecolor(SEA)
-    # The fill goes over the outline, which hides the cut through Antarctica.
-    axes.add_collection(PolyCollection(shapes, fc="none", ec=COAST, lw=1, zorder=0), autolim=False)
-    axes.add_collection(PolyCollection(shapes, fc=colours, ec=colours, lw=0.1), autolim=False)
-
-
-def _degrees(value: float, sides: str) -> str:
-    size = round(abs(value), 7)
-    return f"{size:.10g}°{sides[int(value > 0)] if size % 180 else ''}"
 
 
 def _title(snapshot: Json) -> str:
@@ -258,14 +169,7 @@ def _title(snapshot: Json) -> str:
     if model != "kcenter" or not snapshot["kcenter"]["radius"]:
         return title
     radius, ratio = snapshot["kcenter"]["radius"], snapshot["kcenter"]["ratio"]
-    unit = " m" if metric.is_geo else " rad" if metric.is_spherical else ""
-    if metric.is_geo and radius >= 1000:
-        radius, unit = radius / 1000, " km"
     return (
-        f"{title}\nEach is within {_rounded_up(radius)}{unit} of a representative: "
-        f"at most {_rounded_up(ratio)}× the best possible"
+        f"{title}\nEach is within {length_bound(radius, metric.name)} of a representative: "
+        f"at most {bound(ratio)}× the best possible"
     )
-
-
-def _rounded_up(bound: float) -> str:
-    return f"{float(_UPWARDS.create_decimal(repr(float(bound)))):,g}"

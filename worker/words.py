@@ -1,0 +1,15 @@
+"""Upper bounds in words. They are rounded up, so that rounding makes no claim false."""
+
+import decimal
+
+_UPWARDS = decimal.Context(prec=3, rounding=decimal.ROUND_CEILING)
+
+
+def bound(value: float) -> str:
+    return f"{float(_UPWARDS.create_decimal(repr(float(value)))):,g}"
+
+
+def length_bound(value: float, metric: str) -> str:
+    if not metric.startswith("geo"):
+        return bound(value) + (" rad" if metric == "cosine" else "")
+    return f"{bound(value / 1000)} km" if value >= 1000 else f"{bound(value)} m"
