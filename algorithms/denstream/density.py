@@ -8,6 +8,7 @@ SLACK = 1e-9  # Thresholds give way by this share, so that rounding does not dec
 MIN_RADIUS, MAX_RADIUS = 1e-100, 1e100
 MIN_HALF_LIFE_S, MAX_HALF_LIFE_S = 1e-3, 100 * 366 * 86_400
 MAX_REACH = 10
+SHORT_REACH = 1.5  # It keeps apart the topics among embeddings, which the usual one would link.
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from algorithms.denstream.density import JOIN_RADII, SLACK, Density
 from algorithms.denstream.fusion import fuse
 from algorithms.denstream.grid import NONE, Grid
 from algorithms.denstream.offline import as_published, cluster
-from algorithms.denstream.summary import DenStreamSummary, MicroClusters, max_micro_clusters
+from algorithms.denstream.summary import DenStreamSummary, MicroClusters
 from algorithms.labels import NO_LABEL, inherit_labels
 from algorithms.metric import Metric
 from algorithms.model import Work
@@ -69,8 +69,7 @@ def merge_denstream(
     parts = _at_one_clock(summaries, density)
     micro, micro_of_part = parts, np.arange(len(parts.weights))
     if shards > 1:
-        radius = metric.chord(density.radius) * (1 + SLACK)
-        micro, micro_of_part = fuse(parts, radius, max_micro_clusters(metric), work)
+        micro, micro_of_part = fuse(parts, metric, density, work)
     count, cluster_of_micro, cores = cluster(micro, metric, density, work)
     cluster_of_part = np.append(cluster_of_micro, NONE)[micro_of_part]
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from algorithms.arrays import Array, Ragged
-from algorithms.denstream.density import MAX_RADIUS, MIN_RADIUS, Density
+from algorithms.denstream.density import MAX_RADIUS, MIN_RADIUS, SHORT_REACH, Density
 from algorithms.denstream.grid import AXES, NONE
 from algorithms.denstream.offline import cluster
 from algorithms.denstream.shard import DenStreamShard
@@ -41,7 +41,7 @@ class _Plan(NamedTuple):
 
 _LOW_DIMENSIONS = _Plan(10, 40, 2, (8, 10, 13, 16, 20, 28, 40), (Density.reach,))
 # Here trials cost more, and a topic is often one micro-cluster, under three radii from the next.
-_HIGH_DIMENSIONS = _Plan(5, 16, 0, (6, 10, 20), (Density.reach, 1.5))
+_HIGH_DIMENSIONS = _Plan(5, 16, 0, (6, 10, 20), (Density.reach, SHORT_REACH))
 
 
 @dataclass(frozen=True)

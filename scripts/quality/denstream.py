@@ -37,6 +37,7 @@ def rows(data: Path) -> Iterator[Row]:
             yield _tuned(name, points, truth, shards)
         for shards in SHARD_COUNTS:
             yield _suggested(name, points, truth, shards)
+    yield from _topics()
     yield from _intrusions(data)
     yield _hotspots("earthquakes", datasets.earthquakes(data).points)
     yield _hotspots("pickups", datasets.pickups(data).points)
@@ -110,6 +111,17 @@ def _rand_row(what: str, scores: list[float], target: float) -> Row:
     spread = f"least {min(scores):.3f}; {sum(score >= target for score in scores)} on target"
     measured = f"{median:.3f} (median of {len(scores)} orders; {spread})"
     return Row(f"DenStream, {what}: adjusted Rand", measured, f"≥ {target:.2f}", median >= target)
+
+
+def _topics() -> Iterator[Row]:
+    metric, (points, truth) = Metric("cosine", 384), datasets.planted(60_000, 20, 384)
+    density = suggested_density(metric, points, seed=0)
+    for shards in SHARD_COUNTS:
+        labels = shuffled_labels(metric, density, points, shards, seed=0)
+        yield Row(
+            f"DenStream, 384 dimensions, 20 planted clusters, {shards} shard(s), as suggested",
+            f"{labels.max() + 1} hotspots (adjusted Rand {adjusted_rand_score(truth, labels):.3f})",
+        )
 
 
 def _intrusions(data: Path) -> Iterator[Row]:

@@ -81,14 +81,15 @@ def test_suggested_settings_find_the_classes(points, truth):
         assert adjusted_rand_score(truth, labels) >= 0.75
 
 
-def test_suggested_settings_find_topics_among_embeddings():
+@pytest.mark.parametrize(("noise", "least"), [(0.7, 0.99), (0.8, 0.95), (1.0, 0.9)])
+def test_suggested_settings_find_topics_among_embeddings(noise, least):
     rng, metric = np.random.default_rng(0), Metric("cosine", 384)
     truth = rng.integers(20, size=3000)
-    points = rng.normal(size=(20, 384))[truth] + 0.7 * rng.normal(size=(3000, 384))
+    points = rng.normal(size=(20, 384))[truth] + noise * rng.normal(size=(3000, 384))
     density = suggested_density(metric, points, seed=0)
     for shards in (1, 12):
         labels = shuffled_labels(metric, density, points, shards, seed=0)
-        assert adjusted_rand_score(truth, labels) >= 0.99
+        assert adjusted_rand_score(truth, labels) >= least
 
 
 def test_each_of_a_few_repeated_positions_is_a_hotspot():

@@ -37,6 +37,18 @@ def test_a_hotspot_of_twice_the_least_weight_is_found(metric, half_life, min_wei
         assert hotspot.weight == pytest.approx(2 * min_weight, rel=0.35 if half_life else 0.1)
 
 
+@pytest.mark.parametrize("metric", [WIDE, Metric("cosine", 64)], ids=str)
+def test_shards_fuse_no_groups_that_the_reach_keeps_apart(metric):
+    """Each group is a ring about one axis. Together they would fit one radius."""
+    axes = np.eye(64)
+    groups = [np.vstack([axis + 0.6 * axes[2:], axis - 0.6 * axes[2:]]) for axis in axes[:2]]
+    density = Density(0.93 if metric is WIDE else 0.85, None, reach=1.5)
+    shards = [Shard(metric, density, 2) for _ in groups]
+    for shard, points in zip(shards, groups, strict=True):
+        shard.insert(range(len(points)), points)
+    assert [hotspot.weight for hotspot in merged(shards).clusters] == [124, 124]
+
+
 def test_what_is_too_light_in_sum_is_noise_in_twelve_shards():
     shards = [Shard(PLANE, Density(1, None), 12) for _ in range(12)]
     spread_over(shards, np.random.default_rng(0), np.zeros((9, 2)))
