@@ -1,11 +1,11 @@
 """Holding documents to the JSON Schemas in docs/schemas."""
 
-from pathlib import Path
-
 import jsonschema
 import orjson
 
-SCHEMAS = Path(__file__).parents[1] / "docs" / "schemas"
+from scripts.worker_process import ROOT
+
+SCHEMAS = ROOT / "docs" / "schemas"
 
 
 def closed(schema):

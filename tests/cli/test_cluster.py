@@ -8,8 +8,7 @@ import orjson
 import pytest
 
 from scripts.worker_process import ROOT, SHOAL
-from tests.kafka.expect import write_events
-from tests.pipeline.rig import delete, forget, insert, scattered
+from tests.events import delete, forget, insert, scattered, write_events
 from worker.cli.tour import EARTHQUAKES
 
 

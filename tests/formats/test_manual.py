@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from pathlib import Path
 
 import jsonschema
 import orjson
@@ -10,11 +9,12 @@ import pytest
 
 from algorithms.metric import MAX_COORDINATE, MAX_DIMENSIONS, MAX_VERTICES, Metric
 from algorithms.table import MAX_ID_BYTES
+from scripts.worker_process import ROOT
 from tests.formats.support import Event, decode_all, decoded
 from worker.formats import causes
 from worker.formats.encode import encode_events
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs"
 SCHEMA = orjson.loads((DOCS / "schemas/event.json").read_bytes())
 fits = jsonschema.Draft202012Validator(SCHEMA).is_valid
 PLANE = Metric("euclidean")

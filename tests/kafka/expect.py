@@ -2,10 +2,7 @@
 
 import orjson
 
-
-def write_events(path, events):
-    path.write_bytes(b"".join(orjson.dumps(event) + b"\n" for event in events))
-    return path
+from tests.events import write_events
 
 
 def clustered(fleet, events, **changes):

@@ -5,8 +5,8 @@ import orjson
 from confluent_kafka import TopicPartition
 
 from scripts.fleet import centres
+from tests.events import forget, insert, scattered
 from tests.kafka.expect import refusal
-from tests.pipeline.rig import forget, insert, scattered
 from worker.kafka.names import Place
 
 DEADLINE_S = 20

@@ -4,8 +4,8 @@ import orjson
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from scripts.fleet import centres, flush
+from tests.events import delete, insert
 from tests.kafka.expect import refusal
-from tests.pipeline.rig import delete, insert
 from worker.kafka.names import Place
 
 A, B, C = insert("a", (1, 1)), insert("b", (2, 2)), insert("c", (3, 3))

@@ -17,8 +17,8 @@ from confluent_kafka.admin import (
 
 from scripts.fleet import centres
 from scripts.local_broker import HOST, free_port
+from tests.events import insert
 from tests.kafka.expect import refusal
-from tests.pipeline.rig import insert
 
 PASSWORD = "correct-horse-battery"
 OWN_TOPIC_RIGHTS = ("CREATE", "READ", "WRITE", "DELETE", "DESCRIBE_CONFIGS", "ALTER_CONFIGS")

@@ -3,8 +3,8 @@
 import re
 
 from scripts.fleet import centres
+from tests.events import scattered
 from tests.kafka.expect import clustered, refusal
-from tests.pipeline.rig import scattered
 
 
 def test_settings_that_shape_state_must_agree_and_k_may_change(fleet):

@@ -3,8 +3,8 @@
 import pytest
 
 from scripts.fleet import flush
+from tests.events import delete, forget, scattered
 from tests.kafka.expect import clustered, refusal
-from tests.pipeline.rig import delete, forget, scattered
 from worker.kafka.names import Place
 from worker.kafka.reading import read_span
 from worker.pipeline.codec import VERSION

@@ -6,8 +6,8 @@ import tomllib
 import orjson
 
 from scripts.fleet import centres, flush
-from tests.kafka.expect import clustered, refusal, write_events
-from tests.pipeline.rig import delete, insert, scattered
+from tests.events import delete, insert, scattered, write_events
+from tests.kafka.expect import clustered, refusal
 
 
 def test_two_workers_equal_the_file_command_also_after_a_kill(new_fleet):

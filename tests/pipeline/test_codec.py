@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.pipeline.rig import Rig, insert, through_codec
+from tests.events import insert
+from tests.pipeline.rig import Rig, through_codec
 from worker.kafka.forgets import Forgets
 from worker.pipeline.codec import CHUNK_BYTES, VERSION, Unpacker, UnreadableError, pack
 

@@ -7,7 +7,8 @@ import orjson
 import pytest
 
 from algorithms.kmeans import KMeansLabels
-from tests.pipeline.rig import ALL_MODELS, Rig, delete, forget, insert, scattered
+from tests.events import delete, forget, insert, scattered
+from tests.pipeline.rig import ALL_MODELS, Rig
 from worker.pipeline.codec import pack
 
 

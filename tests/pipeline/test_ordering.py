@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from tests.pipeline.rig import Rig, delete, forget, insert
+from tests.events import delete, forget, insert
+from tests.pipeline.rig import Rig
 
 SKEW_MS = 1000
 HOUR_MS = 3_600_000

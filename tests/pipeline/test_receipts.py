@@ -1,4 +1,5 @@
-from tests.pipeline.rig import Rig, delete, forget, insert, scattered
+from tests.events import delete, forget, insert, scattered
+from tests.pipeline.rig import Rig
 from worker.pipeline.blocks import Block
 from worker.pipeline.route import rules_of
 

@@ -6,7 +6,8 @@ import orjson
 import pytest
 
 from algorithms.metric import Metric
-from tests.pipeline.rig import ALL_MODELS, Rig, delete, insert, scattered
+from tests.events import delete, insert, scattered
+from tests.pipeline.rig import ALL_MODELS, Rig
 from tests.schemas import validate
 from worker.errors import UsageError
 from worker.kafka.intake import Rejected

@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 import pytest
 
-from tests.pipeline.rig import delete, insert
+from tests.events import delete, insert
 from tests.pipeline.stored.write import FOLDER, SPACES, rig_for
 from worker.kafka.charter import Amendment, Stored
 from worker.kafka.forgets import Forgets

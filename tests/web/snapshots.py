@@ -1,4 +1,4 @@
-"""Small snapshots, written out by hand."""
+"""Small snapshots, written out as literals."""
 
 from datetime import UTC, datetime, timedelta
 

@@ -4,14 +4,8 @@ import numpy as np
 import pytest
 
 from algorithms.metric import Metric
-from tests.algorithms.kcenter.oracle import (
-    Sharded,
-    check_certificate,
-    churn,
-    distances,
-    draw_points,
-    fingerprint,
-)
+from tests.algorithms.kcenter.oracle import check_certificate, distances, fingerprint
+from tests.algorithms.kcenter.streams import Sharded, churn, draw_points
 
 GEO, PLANE = Metric("geo"), Metric("euclidean", 2)
 CASES = [

@@ -8,7 +8,8 @@ from algorithms.kcenter.spots import Items
 from algorithms.metric import Metric
 from algorithms.model import Work
 from algorithms.table import PointTable, checked_ids
-from tests.algorithms.kcenter.oracle import churn, distances, greedy_centers
+from tests.algorithms.kcenter.oracle import distances, greedy_centers
+from tests.algorithms.kcenter.streams import churn
 
 GEO, PLANE = Metric("geo"), Metric("euclidean", 2)
 CASES = [

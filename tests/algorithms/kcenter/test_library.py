@@ -6,7 +6,8 @@ import pytest
 from algorithms import KCenter
 from algorithms.kcenter import library
 from algorithms.metric import Metric
-from tests.algorithms.kcenter.oracle import distances, draw_points, fingerprint
+from tests.algorithms.kcenter.oracle import distances, fingerprint
+from tests.algorithms.kcenter.streams import draw_points
 
 
 def test_the_docstring_example_runs():

@@ -14,7 +14,7 @@ from scripts.baselines.eager_kcenter import EagerLevels, slide
 from scripts.baselines.farthest_first import farthest_first
 from scripts.baselines.sliding_kcenter import sliding_centers
 from scripts.quality import kcenter
-from tests.algorithms.kcenter.oracle import random_trips
+from tests.algorithms.kcenter.streams import random_trips
 
 
 def optimum(points, k):

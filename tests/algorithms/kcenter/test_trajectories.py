@@ -4,7 +4,8 @@ from scipy.spatial.distance import directed_hausdorff
 
 from algorithms import KCenter
 from algorithms.metric import MAX_VERTICES, Metric
-from tests.algorithms.kcenter.oracle import Sharded, check_certificate, fingerprint, random_trips
+from tests.algorithms.kcenter.oracle import check_certificate, fingerprint
+from tests.algorithms.kcenter.streams import Sharded, random_trips
 
 
 @pytest.mark.parametrize("shards", [1, 3])

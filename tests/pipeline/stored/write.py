@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from tests.pipeline.rig import Rig, delete, forget, insert
+from tests.events import delete, forget, insert
+from tests.pipeline.rig import Rig
 from worker.kafka.charter import Amendment, Charter
 from worker.kafka.forgets import Forgets
 from worker.pipeline.codec import VERSION, pack
