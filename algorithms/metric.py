@@ -131,7 +131,7 @@ class Metric:
     def _checked_vertices(self, vertices: Any) -> Array:
         with np.errstate(over="ignore"):
             coordinates = np.array(vertices, self.dtype, order="C")
-        if coordinates.shape == (0,):
+        if coordinates.shape[:1] == (0,):
             return coordinates.reshape(0, self.dimensions)
         if coordinates.ndim != 2 or coordinates.shape[1] != self.dimensions:
             raise ValueError(f"each point must be a list of {self.dimensions} numbers")

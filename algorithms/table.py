@@ -111,8 +111,6 @@ class PointTable:
 
     def insert(self, ids: Ragged, points: Ragged, times_us: Array | int = 0) -> Array:
         """Add or replace points in one batch, and return its journal."""
-        if ids.size != points.size:
-            raise ValueError(f"got {ids.size} ids for {points.size} points")
         slots = self.claim(ids, len(points.values))
         self.store.write(slots, points)
         self.times_us[slots] = times_us
@@ -160,6 +158,13 @@ def checked_ids(ids: Iterable[str | int]) -> Ragged:
     if texts.size and not 0 < lengths.min() <= lengths.max() <= MAX_ID_BYTES:
         raise ValueError(f"an id must have from 1 to {MAX_ID_BYTES} bytes")
     return texts
+
+
+def checked_points(metric: Metric, points: Any, ids: Ragged) -> Ragged:
+    """A caller's points, one for each id."""
+    if ids.size != len(points):
+        raise ValueError(f"got {ids.size} ids for {len(points)} points")
+    return metric.checked(points)
 
 
 @step

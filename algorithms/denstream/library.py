@@ -13,7 +13,7 @@ from algorithms.denstream.merge import (
 )
 from algorithms.denstream.whole import WholeStream
 from algorithms.metric import Metric
-from algorithms.table import PointTable, checked_ids
+from algorithms.table import PointTable, checked_ids, checked_points
 
 _MAX_TIME_S = 4e12
 
@@ -44,7 +44,7 @@ class DenStream:
     def insert(self, ids: Iterable[str | int], points: Any, times: Any = None) -> None:
         """Add points in order, or replace those with the same ids. `times` may be one for all."""
         names, metric = checked_ids(ids), self._table.metric_for(points)
-        rows = metric.checked(points)
+        rows = checked_points(metric, points, names)
         times_us = self._checked_times_us(times, rows.size)
         if metric != self._table.metric:
             self._start(metric)
@@ -70,10 +70,7 @@ class DenStream:
 
     def members(self, label: int) -> list[str]:
         """The ids in a cluster, in no set order. Raises KeyError if no cluster has the label."""
-        slots = self._shard.members(label)
-        if not len(slots):
-            raise KeyError("no cluster has this label")
-        return self._table.ids(slots).texts()
+        return self._table.ids(self._shard.members(label)).texts()
 
     def _start(self, metric: Metric) -> None:
         self._table = PointTable(metric, seed=0)

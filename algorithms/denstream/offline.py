@@ -7,7 +7,7 @@ import numpy as np
 from algorithms.arrays import Array
 from algorithms.compiled import loop, step
 from algorithms.denstream.density import SLACK, Density
-from algorithms.denstream.grid import NONE, Grid, file, gather, square_distance
+from algorithms.denstream.grid import NONE, Grid, file, gather, square_distance, unfile
 from algorithms.denstream.summary import MicroClusters
 from algorithms.metric import Metric
 from algorithms.model import Work
@@ -54,19 +54,33 @@ def as_published(means: Array, metric: Metric) -> Array:
 
 
 def _connect(field: _Field, reach: float, work: Work) -> tuple[Array, Array]:
-    """For each micro-cluster, the first core of its cluster or NONE, and whether it is a core.
-
-    One that is not goes with its nearest core, if that is within reach.
-    """
+    """For each micro-cluster, the first core of its cluster or NONE, and whether it is a core."""
     centers = field.grid.centers
     is_core, roots = np.empty(len(centers), np.bool_), np.full(len(centers), NONE)
     _find_cores(field, is_core)
     cores = Grid.over(centers, field.grid.serials, reach)
     _link_cores(field, cores, np.flatnonzero(is_core), roots, np.empty_like(centers[:1]))
-    nearest = cores.nearest_rows(centers[~is_core])
-    roots[~is_core] = np.where(nearest == NONE, NONE, roots[nearest])
+    _attach(cores, np.flatnonzero(~is_core), roots)
+    # Cores that only borrowed their weight, from others that they do not link to, are no cluster.
+    members = np.flatnonzero(roots != NONE)
+    too_light = members[np.bincount(roots[members], field.loads[members])[roots[members]] < 1]
+    is_core[too_light] = False
+    _unfile_all(cores, too_light)
+    _attach(cores, too_light, roots)
     work.distance_evaluations += int(field.grid.evaluations[0] + cores.evaluations[0])
     return roots, is_core
+
+
+def _attach(cores: Grid, borders: Array, roots: Array) -> None:
+    """Each goes with its nearest core, if that is within reach."""
+    nearest = cores.nearest_rows(cores.centers[borders])
+    roots[borders] = np.where(nearest == NONE, NONE, roots[nearest])
+
+
+@loop
+def _unfile_all(grid: Grid, rows: Array) -> None:
+    for row in rows:
+        unfile(grid, row)
 
 
 @loop

@@ -16,8 +16,7 @@ from algorithms.table import PointTable
 
 class _Labelling(NamedTuple):
     of_row: Array
-    rows: Array  # Those that have a label, in the order of their labels,
-    labels: Array  # which are these.
+    rows_of_label: dict[int, Array]
 
 
 class WholeStream(DenStreamShard):
@@ -50,15 +49,18 @@ class WholeStream(DenStreamShard):
         return self._labelled().of_row[self._rows(slots)]
 
     def members(self, label: int) -> Array:
-        """The slots that have a label."""
-        _, rows, labels = self._labelled()
-        start, end = (np.searchsorted(labels, label, side) for side in ("left", "right"))
-        return self._roster.members(rows[start:end])
+        """The slots that have a label. Raises KeyError if no cluster has it."""
+        rows = self._labelled().rows_of_label.get(label)
+        if rows is None:
+            raise KeyError("no cluster has this label")
+        return self._roster.members(rows)
 
     def _labelled(self) -> _Labelling:
         if self._labelling is None:
             of_row = self._label_rows(self.answer(), shard=0)
             rows = np.flatnonzero(of_row != NO_LABEL)
             rows = rows[np.argsort(of_row[rows])]
-            self._labelling = _Labelling(of_row, rows, of_row[rows])
+            labels, starts = np.unique(of_row[rows], return_index=True)
+            groups = zip(labels.tolist(), np.split(rows, starts)[1:], strict=True)
+            self._labelling = _Labelling(of_row, dict(groups))
         return self._labelling

@@ -12,7 +12,7 @@ from algorithms.kcenter.shard import KCenterShard, check_settings
 from algorithms.kcenter.summary import KCenterAnswer, KCenterSummary
 from algorithms.metric import Metric
 from algorithms.model import Work
-from algorithms.table import PointTable, checked_ids
+from algorithms.table import PointTable, checked_ids, checked_points
 
 
 class KCenter:
@@ -51,7 +51,7 @@ class KCenter:
     def insert(self, ids: Iterable[str | int], points: Any) -> None:
         """Add points, or replace those whose ids are live. A ValueError changes nothing."""
         names, metric = checked_ids(ids), self._table.metric_for(points)
-        rows = metric.checked(points)
+        rows = checked_points(metric, points, names)
         if metric != self._table.metric:
             self._start(metric)
         self._apply(self._table.insert(names, rows))

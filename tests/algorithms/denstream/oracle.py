@@ -96,9 +96,23 @@ class Oracle:
         for core in cores:
             linked = [g for g in groups if any(are_linked(core, other) for other in g)]
             groups = [g for g in groups if g not in linked] + [{core}.union(*linked)]
-        for micro in set(centers) - set(cores):
-            core = min(cores, key=lambda core: distance(centers[micro], core), default=None)
-            # Departure: an outlier near a core counts too.
-            if core and distance(centers[micro], core) <= (reach if micro in weights else near):
-                next(group for group in groups if core in group).add(micro)
-        return {frozenset(id_ for micro in group for id_ in micro.members) for group in groups}
+
+        def with_borders(group, cores):
+            members = set(group)
+            for micro in set(centers) - set(cores):
+                core = min(cores, key=lambda core: distance(centers[micro], core))
+                # Departure: an outlier near a core counts too.
+                limit = reach if micro in weights else near
+                if core in group and distance(centers[micro], core) <= limit:
+                    members.add(micro)
+            return members
+
+        def weight_of(group):
+            return sum(weights.get(micro, 0) for micro in with_borders(group, cores))
+
+        groups = [group for group in groups if weight_of(group) >= self.mu * (1 - 1e-9)]
+        cores = [core for core in cores if any(core in group for group in groups)]
+        return {
+            frozenset(id_ for micro in with_borders(group, cores) for id_ in micro.members)
+            for group in groups
+        }

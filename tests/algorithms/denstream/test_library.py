@@ -67,6 +67,21 @@ def test_a_point_that_a_full_core_refused_is_in_its_hotspot_if_it_is_near(x, rea
     assert ("refused" in model.members(hotspot.label)) == is_member
 
 
+def test_no_hotspot_is_lighter_than_the_least_weight():
+    model = DenStream(radius=1, min_weight=10)
+    model.insert(range(20_000), np.random.default_rng(0).uniform(0, 150, (20_000, 2)))
+    assert min(hotspot.weight for hotspot in model.clusters()) == 10
+
+
+@pytest.mark.parametrize("label", [-1, 1, "0", None])
+def test_only_a_hotspots_label_has_members(label):
+    model = DenStream(radius=1)
+    stack(model, "p", [0, 0], 10)
+    assert len(model.members(0)) == 10
+    with pytest.raises(KeyError):
+        model.members(label)
+
+
 def test_three_lone_points_are_noise():
     model, points = DenStream(radius=1), [[0, 0], [50, 0], [0, 50]]
     model.insert(["a", "b", "c"], points)
@@ -170,6 +185,7 @@ def test_members_are_the_points_whose_cluster_it_is(half_life):
 def test_an_empty_model_answers():
     model = DenStream(radius=1)
     model.insert([], [])
+    model.insert([], np.zeros((0, 7)))
     model.delete(["nobody"])
     assert model.clusters() == []
     assert model.predict([[1, 2, 3]]).tolist() == [-1]

@@ -99,8 +99,12 @@ def test_an_integer_id_is_its_text_and_the_last_insert_wins():
 def test_an_empty_model_has_an_empty_answer():
     model = KCenter()
     model.insert([], [])
+    model.insert([], np.zeros((0, 7)))
+    with pytest.raises(ValueError, match="2 ids for 1 points"):
+        model.insert(["a", "b"], [[1, 2, 3]])
     model.delete(["a"])
     answer = model.solution()
+    assert answer.centers.shape == (0, 2)
     assert (answer.center_ids, answer.radius, answer.lower_bound, answer.ratio) == ([], 0, 0, 1)
 
 
