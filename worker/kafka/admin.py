@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from confluent_kafka import (
@@ -14,6 +15,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import (
+    AdminClient,
     AlterConfigOpType,
     ConfigEntry,
     ConfigResource,
@@ -29,6 +31,8 @@ from worker.kafka.names import Place
 
 # None for a topic that does not exist. One that is made again gets a new id.
 TopicIds = dict[str, str | None]
+
+_NO_ANSWER = {KafkaError._TIMED_OUT, KafkaError._TRANSPORT}
 
 
 class Span(NamedTuple):
@@ -54,9 +58,9 @@ class Admin:
     def brokers(self) -> list[int]:
         """The brokers' ids. Raises ShoalError with the reason if none answers."""
         try:
-            metadata = self._client.list_topics(self._clients.names.settings, timeout=TIMEOUT_S)
+            with self._asked() as client:
+                metadata = client.list_topics(self._clients.names.settings, timeout=TIMEOUT_S)
         except KafkaException as error:
-            self._client.poll(0)
             cause = self._clients.last_error or cause_of(error)
             raise ShoalError(f"cannot reach Kafka at {self._clients.bootstrap}: {cause}") from None
         return list(metadata.brokers)
@@ -65,20 +69,23 @@ class Admin:
         """The partitions of those of `topics` that exist."""
         places = []
         for topic in topics:
-            found = self._client.list_topics(topic, timeout=TIMEOUT_S).topics[topic]
+            with self._asked() as client:
+                found = client.list_topics(topic, timeout=TIMEOUT_S).topics[topic]
             if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise KafkaException(
                     KafkaError(found.error.code(), f"{topic}: {found.error.str()}")
                 )
             places += [Place(topic, partition) for partition in sorted(found.partitions)]
-        self._client.poll(0)  # Errors would queue up without end.
         return places
 
     def facts(self, topic: str) -> TopicFacts | None:
-        described = self._client.describe_topics(
-            TopicCollection([topic]), include_authorized_operations=True, request_timeout=TIMEOUT_S
-        )
-        found = _result_unless(described[topic], KafkaError.UNKNOWN_TOPIC_OR_PART)
+        with self._asked() as client:
+            described = client.describe_topics(
+                TopicCollection([topic]),
+                include_authorized_operations=True,
+                request_timeout=TIMEOUT_S,
+            )
+            found = _result_unless(described[topic], KafkaError.UNKNOWN_TOPIC_OR_PART)
         if found is None:
             return None
         rights = {operation.name for operation in found.authorized_operations or ()}
@@ -107,6 +114,7 @@ class Admin:
             except KafkaException as error:
                 # A refusal comes as a record, while the question itself just times out.
                 notices = [message.error() for message in asker.consume(100, 0)]
+                self._askers.pop((group, settled)).close()  # It may be stranded.
                 raise KafkaException(next(filter(None, notices), error.args[0])) from None
         for each in found:
             if each.error:
@@ -116,24 +124,27 @@ class Admin:
     def trim(self, starts: dict[Place, int]) -> None:
         """Drop the records below each offset."""
         request = [TopicPartition(*place, start) for place, start in starts.items()]
-        for future in self._client.delete_records(request, request_timeout=TIMEOUT_S).values():
-            future.result()
+        with self._asked() as client:
+            for future in client.delete_records(request, request_timeout=TIMEOUT_S).values():
+                future.result()
 
     def create(self, topic: str, partitions: int, copies: int, config: dict[str, str]) -> None:
         new = NewTopic(topic, partitions, copies, config=config)
-        created = self._client.create_topics([new], request_timeout=TIMEOUT_S)
-        _result_unless(created[topic], KafkaError.TOPIC_ALREADY_EXISTS)
+        with self._asked() as client:
+            created = client.create_topics([new], request_timeout=TIMEOUT_S)
+            _result_unless(created[topic], KafkaError.TOPIC_ALREADY_EXISTS)
         self._await(topic, exists=True)
 
     def require_creatable(self, topic: str) -> None:
         new = NewTopic(topic, 1)
-        self._client.create_topics([new], validate_only=True, request_timeout=TIMEOUT_S)[
-            topic
-        ].result()
+        with self._asked() as client:
+            checked = client.create_topics([new], validate_only=True, request_timeout=TIMEOUT_S)
+            checked[topic].result()
 
     def delete(self, topic: str) -> None:
-        deleted = self._client.delete_topics([topic], request_timeout=TIMEOUT_S)
-        _result_unless(deleted[topic], KafkaError.UNKNOWN_TOPIC_OR_PART)
+        with self._asked() as client:
+            deleted = client.delete_topics([topic], request_timeout=TIMEOUT_S)
+            _result_unless(deleted[topic], KafkaError.UNKNOWN_TOPIC_OR_PART)
         self._await(topic, exists=False)
 
     def topic_config(self, topic: str) -> dict[str, str]:
@@ -145,8 +156,9 @@ class Admin:
     def configure(self, topic: str, key: str, value: str) -> None:
         entry = ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET)
         resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[entry])
-        altered = self._client.incremental_alter_configs([resource], request_timeout=TIMEOUT_S)
-        altered[resource].result()
+        with self._asked() as client:
+            altered = client.incremental_alter_configs([resource], request_timeout=TIMEOUT_S)
+            altered[resource].result()
 
     def workers(self) -> int:
         """How many run, or died too recently for their groups to know."""
@@ -160,33 +172,50 @@ class Admin:
         return bool(rights) and "READ" not in rights
 
     def delete_group(self, group: str) -> None:
-        deleted = self._client.delete_consumer_groups([group], request_timeout=TIMEOUT_S)
-        _result_unless(deleted[group], KafkaError.GROUP_ID_NOT_FOUND)
+        with self._asked() as client:
+            deleted = client.delete_consumer_groups([group], request_timeout=TIMEOUT_S)
+            _result_unless(deleted[group], KafkaError.GROUP_ID_NOT_FOUND)
+
+    @contextmanager
+    def _asked(self) -> Iterator[AdminClient]:
+        """The client, which is replaced if it gets no answer: it may be stranded (renewable.py)."""
+        client = self._client
+        try:
+            yield client
+        except KafkaException as error:
+            if error.args[0].code() in _NO_ANSWER and client is self._client:
+                self._client = self._clients.admin()
+            raise
+        finally:
+            client.poll(0)  # Errors would queue up without end.
 
     def _group(self, group: str) -> Any:
-        described = self._client.describe_consumer_groups(
-            [group], include_authorized_operations=True, request_timeout=TIMEOUT_S
-        )
-        return _result_unless(described[group], KafkaError.GROUP_ID_NOT_FOUND)
+        with self._asked() as client:
+            described = client.describe_consumer_groups(
+                [group], include_authorized_operations=True, request_timeout=TIMEOUT_S
+            )
+            return _result_unless(described[group], KafkaError.GROUP_ID_NOT_FOUND)
 
     def _offsets(self, places: Iterable[Place], which: Any) -> dict[Place, int]:
         request = {TopicPartition(*place): which for place in places}
         if not request:
             return {}
-        futures = self._client.list_offsets(
-            request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT_S
-        )
-        found = {
-            Place(at.topic, at.partition): each.result().offset for at, each in futures.items()
-        }
+        with self._asked() as client:
+            futures = client.list_offsets(
+                request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT_S
+            )
+            found = {
+                Place(at.topic, at.partition): each.result().offset for at, each in futures.items()
+            }
         # When a broker goes away in mid-question, the client gives a placeholder and no error.
         if min(found.values()) < 0:
             raise KafkaException(KafkaError(KafkaError._TRANSPORT, "a broker gave no offset"))
         return found
 
     def _config(self, resource: ConfigResource) -> dict[str, str]:
-        described = self._client.describe_configs([resource], request_timeout=TIMEOUT_S)
-        return {key: entry.value for key, entry in described[resource].result().items()}
+        with self._asked() as client:
+            described = client.describe_configs([resource], request_timeout=TIMEOUT_S)
+            return {key: entry.value for key, entry in described[resource].result().items()}
 
     def _await(self, topic: str, exists: bool) -> None:
         """The controller answers before the brokers have heard."""

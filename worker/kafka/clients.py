@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import partial
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -10,6 +11,7 @@ from confluent_kafka.admin import AdminClient
 from worker.errors import UsageError
 from worker.kafka.faults import cause_of
 from worker.kafka.names import Names
+from worker.kafka.renewable import Renewable
 from worker.settings import Settings
 
 _COMMON = {
@@ -64,11 +66,17 @@ class Clients:
         return self._make(Producer, _PRODUCER, {"enable.idempotence": True} | required)
 
     def consumer(self, group: str | None = None, only_committed: bool = True) -> Consumer:
+        return self._consumer(group, only_committed, {})
+
+    def lasting_consumer(self, group: str | None = None) -> Renewable:
+        return Renewable(partial(self._consumer, group, True))
+
+    def _consumer(self, group: str | None, only_committed: bool, more: dict[str, Any]) -> Consumer:
         required = _GUARANTEED | {
             "group.id": group or self.names.reader_group,
             "isolation.level": "read_committed" if only_committed else "read_uncommitted",
         }
-        return self._make(Consumer, _CONSUMER, required)
+        return self._make(Consumer, _CONSUMER, required | more)
 
     def _make(self, kind: Any, defaults: dict[str, Any], required: dict[str, Any]) -> Any:
         try:

@@ -19,15 +19,16 @@ class Membership:
         # What transactions present to be fenced by. It is taken only when the group has just
         # spoken: later on, an expelled member's would be blank, which the broker does not check.
         self.credentials: Any = None
-        self._group = group
-        self._consumer = clients.consumer(group)
-        self._consumer.subscribe(
-            list(topics), on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose
-        )
+        self._group, self._topics = group, list(topics)
+        self._consumer = clients.lasting_consumer(group)
+        self._join()
 
     def poll(self) -> None:
         """Serve rebalances, without blocking."""
-        for message in self._consumer.consume(100, 0):
+        if self._consumer.renew_if_stranded():
+            self.tenures, self.credentials = {}, None
+            self._join()
+        for message in self._consumer.client.consume(100, 0):
             error = message.error()
             if error is None or error.code() == KafkaError._PARTITION_EOF:
                 continue
@@ -37,7 +38,12 @@ class Membership:
                 endure(error, f"membership of {self._group}")
 
     def close(self) -> None:
-        self._consumer.close()
+        self._consumer.client.close()
+
+    def _join(self) -> None:
+        self._consumer.client.subscribe(
+            self._topics, on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose
+        )
 
     def _assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         idle = [TopicPartition(each.topic, each.partition, OFFSET_END) for each in partitions]

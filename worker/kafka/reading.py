@@ -55,24 +55,26 @@ class Logs:
     """One consumer that feeds any number of cursors."""
 
     def __init__(self, clients: Clients) -> None:
-        self._consumer = clients.consumer()
+        self._consumer = clients.lasting_consumer()
         self._cursors: dict[Place, Cursor] = {}
 
     def open(self, place: Place, position: int) -> Cursor:
         self.drop(place)
-        self._consumer.incremental_assign([TopicPartition(*place, position)])
+        self._consumer.client.incremental_assign([TopicPartition(*place, position)])
         self._cursors[place] = Cursor(place, position)
         return self._cursors[place]
 
     def drop(self, place: Place) -> None:
         if self._cursors.pop(place, None):
-            self._consumer.incremental_unassign([TopicPartition(*place)])
+            self._consumer.client.incremental_unassign([TopicPartition(*place)])
 
     def poll(self, wait_s: float = 0) -> bool:
         """Hand a bounded number of records to their cursors. True if there were any."""
-        messages = self._consumer.consume(_RECORDS_IN_POLL, 0)
+        if self._consumer.renew_if_stranded():
+            self._read_again()
+        messages = self._consumer.client.consume(_RECORDS_IN_POLL, 0)
         if not messages and wait_s:
-            messages = self._consumer.consume(1, wait_s)
+            messages = self._consumer.client.consume(1, wait_s)
         for message in messages:
             if cursor := self._cursors.get(place_of(message)):
                 cursor.inbox.append(message)
@@ -81,7 +83,12 @@ class Logs:
         return bool(messages)
 
     def close(self) -> None:
-        self._consumer.close()
+        self._consumer.client.close()
+
+    def _read_again(self) -> None:
+        for place, cursor in self._cursors.items():
+            cursor.inbox.clear()
+            self._consumer.client.incremental_assign([TopicPartition(*place, cursor.position)])
 
 
 def place_of(message: Message) -> Place:

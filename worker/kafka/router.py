@@ -36,7 +36,7 @@ class Router:
     def __init__(self, context: Context, transactions: Transactions) -> None:
         self._context, self._transactions = context, transactions
         self._intake = Intake(context.settings, context.footing.plan.shape.metric)
-        self._consumer = context.clients.consumer()
+        self._consumer = context.clients.lasting_consumer()
         self.membership = Membership(
             context.clients, context.names.route_group, context.settings.input_topics()
         )
@@ -53,7 +53,7 @@ class Router:
     def turn(self) -> bool:
         """Do a bounded amount of work. True if more is waiting."""
         self.membership.poll()
-        if self.membership.tenures != self._tenures:
+        if self._consumer.renew_if_stranded() or self.membership.tenures != self._tenures:
             self._rewind()
         if self._seeking and is_finished(self._seeking):
             self._seeking = None
@@ -74,11 +74,11 @@ class Router:
 
     def close(self) -> None:
         self.membership.close()
-        self._consumer.close()
+        self._consumer.client.close()
 
     def _rewind(self) -> None:
         """Forget all that is not committed, and read again from there."""
-        self._consumer.unassign()
+        self._consumer.client.unassign()
         self._context.metrics.input_lag.clear()
         self._tenures = dict(self.membership.tenures)
         self._positions: dict[Place, int] = {}
@@ -95,12 +95,14 @@ class Router:
         self._positions = yield from in_background(
             lambda: input_starts(self._context, places), "finding the input's offsets"
         )
-        self._consumer.assign([TopicPartition(*at, start) for at, start in self._positions.items()])
+        self._consumer.client.assign(
+            [TopicPartition(*at, start) for at, start in self._positions.items()]
+        )
 
     def _read(self) -> bool:
         if time.monotonic() < self._decode_at:
             return False
-        messages = self._undecoded or self._consumer.consume(self._batch_size, 0)
+        messages = self._undecoded or self._consumer.client.consume(self._batch_size, 0)
         self._undecoded = []
         notices = list(filter(Message.error, messages))
         records = list(filterfalse(Message.error, messages)) if notices else messages

@@ -61,9 +61,12 @@ class Transactions:
             self._write(self._ready_producer(), outbox, membership, written)
         except KafkaException as error:
             self._metrics.transaction_failures.inc()
-            if error.args[0].code() not in _REBALANCING:
+            is_rebalance = error.args[0].code() in _REBALANCING
+            if not is_rebalance:
                 endure(error, "a transaction")
             self._abort()
+            if not is_rebalance:
+                self._producer = None  # It may be stranded (renewable.py).
             return False
         for follow_up in outbox.when_committed:
             follow_up(written)
