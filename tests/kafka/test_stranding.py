@@ -1,7 +1,9 @@
 """Clients that a broker's shutdown leaves with no broker to ask."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 from confluent_kafka import KafkaException
 
@@ -22,7 +24,7 @@ RESTARTS = 10
 REPLACED = "lost all its brokers"
 
 
-def test_readers_members_and_admins_carry_on(new_fleet, new_broker, monkeypatch):
+def test_readers_and_members_carry_on(new_fleet, new_broker, monkeypatch):
     broker, warnings = new_broker(), []
     monkeypatch.setattr(logs, "warn", lambda message, **_: warnings.append(message))
     fleet = new_fleet(broker)
@@ -36,7 +38,6 @@ def test_readers_members_and_admins_carry_on(new_fleet, new_broker, monkeypatch)
             stack.enter_context(closing(Membership(clients, f"{fleet.name}.{n}", [place.topic])))
             for n in range(3)
         ]
-        admins = [Admin(clients) for _ in range(3)]
 
         def turn():
             for each in (*readers, *members):
@@ -47,9 +48,7 @@ def test_readers_members_and_admins_carry_on(new_fleet, new_broker, monkeypatch)
         def all_work(sent):
             turn()
             has_read = all(offsets == list(range(sent)) for offsets in cursors.values())
-            with suppress(KafkaException):
-                ends = [admin.ends([place]) for admin in admins]
-                return has_read and all(each.tenures for each in members) and ends[0][place] == sent
+            return has_read and all(each.tenures for each in members)
 
         for sent in range(1, RESTARTS + 2):
             fleet.send([insert(sent)])
@@ -62,6 +61,28 @@ def test_readers_members_and_admins_carry_on(new_fleet, new_broker, monkeypatch)
                 time.sleep(0.1)
             broker.start()
     assert sum(REPLACED in warning for warning in warnings) >= 3
+
+
+def test_admins_carry_on(new_fleet, new_broker):
+    broker = new_broker()
+    place = Place(new_fleet(broker).create_input(1))
+    clients = Clients(Settings(bootstrap=broker.bootstrap, kafka=PRONE))
+
+    def ask(admin):
+        with suppress(KafkaException):
+            return admin.places([place.topic])
+
+    def ask_through(restart, admin):
+        while not restart.done():
+            ask(admin)
+        return wait_for(lambda: ask(admin), "an answer", patience_s=60)
+
+    with ThreadPoolExecutor(9) as pool:
+        admins = [Admin(clients) for _ in range(8)]
+        for _ in range(2):
+            restart = pool.submit(lambda: (time.sleep(1), broker.stop(), broker.start()))
+            assert list(pool.map(partial(ask_through, restart), admins)) == [[place]] * 8
+            restart.result()
 
 
 def test_a_worker_carries_on(new_fleet, new_broker):
