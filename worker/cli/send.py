@@ -27,7 +27,7 @@ def send(file: str, settings: Settings) -> int:
     if is_exported := is_export(file):
         say("the file is an export, so its own columns are read, whatever the mapping")
     with EventFile(file, export_settings(settings) if is_exported else settings) as opened:
-        if not opened.schema.has_ids and not settings.file.id_prefix:
+        if not opened.schema.has_ids and not settings.mapping().id_prefix:
             raise UsageError(
                 "the rows have no ids: give --id-prefix, so that their numbers don't replace "
                 "those of another file"

@@ -21,9 +21,6 @@ class FileSettings:
     columns: tuple[str, ...] | None = setting(
         "Files", values.CommaSeparated(str), None, "The columns of a point, as in x,y or 1,5-11."
     )
-    id_prefix: str | None = setting(
-        "Files", str, None, "Rows without ids get this text and their number as their id."
-    )
     date_format: str | None = setting(
         "Files", str, None, "day-first, month-first, year-first, epoch, excel or as %d.%m.%y."
     )

@@ -37,6 +37,9 @@ class Mapping:
     )
     op_field: str | None = _path("the op (default: op), or none if records have no op")
     id_field: str | None = _path("the id. Several, comma-separated, make a composite id")
+    id_prefix: str | None = setting(
+        "Fields", str, None, "Text before each id of a topic, or before a file's row numbers."
+    )
     subject_field: str | None = _path("the subject")
     group_field: str | None = _path("a group's name. Each group is clustered alone")
     time_field: str | None = _path("the event time")

@@ -97,7 +97,7 @@ class EventFile:
             times_us = self._forward_filled(raw.columns["time"])
 
         def row_id(index: int) -> str:
-            return f"{file.id_prefix or ''}{first + index}"
+            return f"{self._settings.mapping().id_prefix or ''}{first + index}"
 
         defaults = Defaults(times_us, None if self.schema.has_ids else row_id)
         return validate(raw, self.metric, self._settings.mapping(), defaults, self._now_us)
