@@ -93,3 +93,16 @@ def test_a_reshard_that_carries_pending_assignments_leaves_them_to_be_erased():
     *_, (_, last) = repartition(rig.shards, 1, assigned={})
 
     assert last.header.position.unerased_s == [77]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("grouping", [{}, {"group_field": "city"}])
+def test_those_that_are_pending_still_come_after_the_setting_is_turned_off(grouping, restarts):
+    rig = Rig(shards=2, assignments=True, vectors="none", **ALL_MODELS, **grouping)
+    rig.read(insert("a", city="x"), insert("b", (50, 50), city="y"))
+    (rig.restart if restarts else rig.configure)(assignments=False)
+    rig.read(insert("c", (20, 20), city="x"))
+    records = published(rig.publish())
+
+    assert sorted((key, value["kcenter"]) for key, value in records) == [("a", "a"), ("b", "b")]
+    assert not published(rig.publish())

@@ -12,6 +12,8 @@ from worker.cli.options import settings_of
 from worker.errors import UsageError
 from worker.models.vectors import read_vectors
 from worker.operations.provision import check_settings
+from worker.pipeline.blocks import source_of
+from worker.pipeline.merge import MergerState
 from worker.pipeline.snapshot import encode_receipt
 from worker.runtime.intake import Rejected
 
@@ -129,3 +131,44 @@ def test_a_k_that_cannot_fit_is_refused_with_the_way_to_make_it_fit(dimensions, 
     with pytest.raises(UsageError, match="lower k, or set vectors to base64 or none"):
         check_settings(settings_of(**flags))
     check_settings(settings_of(**flags, vectors=enough))
+
+
+def longest_text(number, length=1024):
+    """JSON takes six bytes for each of its characters."""
+    return "".join(chr(14 + int(digit)) for digit in f"{number:0{length}}")
+
+
+@pytest.mark.parametrize(("limit", "lists_all"), [(8_000_000, True), (1_000_000, False)])
+def test_the_longest_ids_are_left_out_and_counted(limit, lists_all):
+    flags = SMALL_HOTSPOTS | {"models": "kcenter,denstream,kmeans", "radius": "10m", "k": 1000}
+    rig = Rig(snapshot_bytes=limit, examples=2, assignments=True, group_field="city", **flags)
+    group = longest_text(0, 256)
+    places = np.random.default_rng(0).uniform(-80, 80, (1100, 2)).repeat(2, axis=0).tolist()
+    for start in range(0, len(places), 200):
+        rig.read(
+            *(insert(longest_text(n), places[n], city=group) for n in range(start, start + 200))
+        )
+    output = rig.publish()
+    snapshot = orjson.loads(output.snapshots[group])
+    kcenter = snapshot["kcenter"]
+
+    validate("snapshot", snapshot)
+    assert len(output.snapshots[group]) <= limit
+    assert (kcenter["witnesses"], kcenter["omitted_ids"]) == ([], 1001)
+    centers = len(output.solutions[group].answers["kcenter"].clustering.center_ids)
+    assert len(kcenter["clusters"]) + kcenter.get("omitted_clusters", 0) == centers
+    assert (len(kcenter["clusters"]) == centers) == lists_all
+    for model in ("denstream", "kmeans"):
+        clusters = snapshot[model]["clusters"]
+        listed = sum(len(cluster["examples"]) for cluster in clusters)
+        assert listed + snapshot[model]["omitted_ids"] == 2 * len(clusters) > 1000
+    assert len({orjson.loads(each)["kcenter"] for each in output.assignments.values}) == centers
+
+
+def test_the_offsets_of_many_partitions_take_their_room_from_the_sections():
+    rig = Rig(snapshot_bytes=500_000, radius="10m", **SMALL_HOTSPOTS)
+    rig.start_merger(MergerState(offsets={source_of("in", at): 10**15 for at in range(1, 10_000)}))
+    size, section = many_hotspots(rig, np.random.default_rng(0).uniform(0, 9, (2000, 2)).tolist())
+
+    assert size <= 500_000
+    assert len(section["clusters"]) + section["omitted_hotspots"] == 2000

@@ -72,3 +72,10 @@ def list_examples(clusters: list[Json], examples: Sequence[list[str]], most_byte
         cluster["examples"] = ids if used + size <= most_bytes else []
         used += size if cluster["examples"] else 0
     return used
+
+
+def omitted_examples(clusters: list[Json], examples: Sequence[list[str]]) -> Json:
+    """The section's field `omitted_ids`, if `list_examples` left any out."""
+    pairs = zip(clusters, examples, strict=False)
+    count = sum(len(ids) - len(cluster["examples"]) for cluster, ids in pairs)
+    return {"omitted_ids": count} if count else {}

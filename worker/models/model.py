@@ -111,7 +111,11 @@ class Model(ABC):
 
     @abstractmethod
     def section(self, clustering: Any, vectors: VectorFormat, most_bytes: int) -> Json:
-        """The model's part of the snapshot. It has a list `clusters`."""
+        """The model's part of the snapshot. It has a list `clusters`.
+
+        Without centres it must fit `most_bytes`, if that is at least `needed_bytes`. It counts what
+        it leaves out in fields whose names begin with `omitted`.
+        """
 
     @abstractmethod
     def needed_bytes(self, vectors: VectorFormat) -> int:

@@ -185,6 +185,10 @@ class Merger:
     ) -> dict[str, Solution]:
         table, solutions = self.table, dict[str, Solution]()
         self._round = self._round or deque(table.changed)
+        offsets_bytes = len(orjson.dumps(self._by_topic(table.offsets)))
+        format = self._format._replace(most_bytes=self._format.most_bytes - offsets_bytes)
+        # Batches may still wait for their labels after assignments were turned off.
+        with_centers = config.has_assignments or bool(self._batches)
         while self._round and (has_time() or not solutions):
             name = self._round.popleft()
             if (summaries := table.summaries_of(name, config.version)) is None:
@@ -199,7 +203,7 @@ class Merger:
                 at for each in solution.answers.values() if (at := each.merge_again_us)
             ]:
                 self._again_at_us[name] = min(times_us)
-            sections = Sections.of(solution, self._format, with_centers=config.has_assignments)
+            sections = Sections.of(solution, format, with_centers)
             points = sum(summary.points for summary in summaries.values())
             self.published[name] = PublishedGroup(config.version, points, sections)
             solutions[name] = solution

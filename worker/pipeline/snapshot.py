@@ -6,7 +6,7 @@ import orjson
 
 from algorithms.core.metric import Metric
 from worker import logs
-from worker.errors import ShoalError, UsageError
+from worker.errors import UsageError
 from worker.models.model import Json, Model
 from worker.models.times import iso_time
 from worker.models.vectors import VectorFormat
@@ -15,7 +15,7 @@ from worker.pipeline.receipts import Receipt
 from worker.pipeline.solver import Solution
 
 SCHEMA = 1
-_HEADER_BYTES = 50_000  # Mostly the offsets.
+_HEADER_BYTES = 50_000  # For the fields around the sections, and for the offsets to grow.
 
 
 class SnapshotFormat(NamedTuple):
@@ -49,18 +49,25 @@ class Sections(NamedTuple):
 
     @classmethod
     def of(cls, solution: Solution, format: SnapshotFormat, with_centers: bool) -> "Sections":
-        """If they are larger than was foreseen, they go without centres."""
-        for vectors in dict.fromkeys([format.vectors, "none"]):
-            sections = _sections(solution, SnapshotFormat(vectors, format.most_bytes))
-            published = full = _encoded(sections)
-            if sum(map(len, published.values())) <= format.most_bytes - _HEADER_BYTES:
-                break
-            logs.warn("the snapshot's centres are too large for a record, and are left out")
-        else:
-            raise ShoalError(f"a snapshot does not fit {format.most_bytes / 1e6:.1f} MB: lower k")
-        clusters = (cluster for each in sections.values() for cluster in each["clusters"])
-        if with_centers and not all("center" in cluster for cluster in clusters):
-            full = _encoded(_sections(solution, SnapshotFormat("base64", 1 << 60)))
+        """The sections, cut to the size limit. Each model in turn may take all the room that the
+        later ones do not need."""
+        models = solution.models
+        needed = {
+            name: model.needed_bytes(VectorFormat(format.vectors, model.metric))
+            for name, model in models.items()
+        }
+        spare = format.most_bytes - _HEADER_BYTES - sum(needed.values())
+        sections = {}
+        published = {}
+        full = {}
+        for name, model in models.items():
+            clustering = solution.answers[name].clustering
+            room = max(0, needed[name] + spare)
+            sections[name], published[name] = _fitted(model, clustering, format.vectors, room)
+            spare += needed[name] - len(published[name])
+            full[name] = published[name]
+            if with_centers and not _has_all_centers(sections[name]):
+                full[name] = _fitted(model, clustering, "base64", 1 << 60)[1]
         counts = {name: len(section["clusters"]) for name, section in sections.items()}
         ratios = {
             name: section["ratio"] for name, section in sections.items() if "ratio" in section
@@ -108,20 +115,16 @@ def encode_receipt(receipt: Receipt, sequence: int, at_us: int, erased_by_us: in
     return orjson.dumps(fields | {"removal": receipt.removal})
 
 
-def _sections(solution: Solution, format: SnapshotFormat) -> dict[str, Json]:
-    models, answers = solution.models, solution.answers
-    vectors = {name: VectorFormat(format.vectors, model.metric) for name, model in models.items()}
-    needed = {name: model.needed_bytes(vectors[name]) for name, model in models.items()}
-    spare = max(0, format.most_bytes - _HEADER_BYTES - sum(needed.values()))
-    return {
-        name: model.section(answers[name].clustering, vectors[name], needed[name] + spare)
-        for name, model in models.items()
-    }
-
-
-def _encoded(sections: dict[str, Json]) -> dict[str, bytes]:
+def _fitted(model: Model, clustering: Any, vectors: str, most_bytes: int) -> tuple[Json, bytes]:
+    """A model's section and its JSON. It has no centres if they are larger than was foreseen."""
+    section = model.section(clustering, VectorFormat(vectors, model.metric), most_bytes)
+    text = orjson.dumps(section, option=orjson.OPT_SERIALIZE_NUMPY)
+    if len(text) > most_bytes and vectors != "none":
+        logs.warn("the snapshot's centres are too large for a record, and are left out")
+        return _fitted(model, clustering, "none", most_bytes)
     # A copy, because orjson's result keeps its whole buffer, and one is kept for each group.
-    option = orjson.OPT_SERIALIZE_NUMPY
-    return {
-        at: bytes(memoryview(orjson.dumps(each, option=option))) for at, each in sections.items()
-    }
+    return section, bytes(memoryview(text))
+
+
+def _has_all_centers(section: Json) -> bool:
+    return "omitted_clusters" not in section and all("center" in at for at in section["clusters"])

@@ -7,7 +7,7 @@ from algorithms.core.metric import Metric
 from algorithms.denstream import Density, Hotspot
 from algorithms.denstream.outlines import covering_discs, has_outlines
 from worker.models.denstream.answer import HotspotAnswer
-from worker.models.member_model import list_examples
+from worker.models.member_model import list_examples, omitted_examples
 from worker.models.model import Json
 from worker.models.times import iso_time
 from worker.models.vectors import VectorFormat
@@ -82,6 +82,7 @@ def section_of(
         "reach": density.reach,
         "omitted": answer.omitted + total - int(is_listed.sum()),
         "omitted_hotspots": len(answer.clusters) - len(hotspots),
+        **omitted_examples(clusters, answer.examples),
         "clusters": clusters,
     }
 

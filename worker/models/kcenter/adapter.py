@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import orjson
 
 from algorithms.core.arrays import Array, Ragged
 from algorithms.core.metric import Metric
@@ -20,6 +21,8 @@ from algorithms.model import Work
 from worker.metrics import Metrics
 from worker.models.model import CLUSTER_BYTES, Answer, Json, MergeInput, Model
 from worker.models.vectors import VectorFormat, read_vectors
+
+_OTHER_FIELDS_BYTES = 250  # The most that a section takes besides its clusters and witnesses.
 
 
 class KCenterModel(Model):
@@ -48,18 +51,29 @@ class KCenterModel(Model):
         return Answer(merge_kcenter(summaries, metric, work=work, cache=cache, **self.parameters))
 
     def section(self, answer: KCenterAnswer, vectors: VectorFormat, most_bytes: int) -> Json:
-        clusters = zip(answer.center_ids, answer.centers, answer.sizes, answer.radii, strict=True)
-        return {
+        """Short of room it leaves out the witnesses, and without centres the smallest clusters."""
+        columns = zip(answer.center_ids, answer.centers, answer.sizes, answer.radii, strict=True)
+        clusters = [
+            {"id": id_, **vectors.center(center), "size": size, "radius": float(radius)}
+            for id_, center, size, radius in columns
+        ]
+        section = {
             "radius": float(answer.radius),
             "lower_bound": float(answer.lower_bound),
             "ratio": float(answer.ratio),
             "outliers": answer.outliers,
             "witnesses": answer.witness_ids,
-            "clusters": [
-                {"id": id_, **vectors.center(center), "size": size, "radius": float(radius)}
-                for id_, center, size, radius in clusters
-            ],
+            "clusters": clusters,
         }
+        if answer.witness_ids and _json_bytes(section) > most_bytes:
+            section |= {"witnesses": [], "omitted_ids": len(answer.witness_ids)}
+        if vectors.name == "none" and _json_bytes(section) > most_bytes:
+            by_size = np.argsort(-np.asarray(answer.sizes), kind="stable")
+            ends = np.cumsum([_json_bytes(clusters[row]) + 1 for row in by_size])
+            listed = np.sort(by_size[ends <= most_bytes - _OTHER_FIELDS_BYTES])
+            section["clusters"] = [clusters[row] for row in listed]
+            section["omitted_clusters"] = len(clusters) - len(listed)
+        return section
 
     def needed_bytes(self, vectors: VectorFormat) -> int:
         return (self.parameters["k"] + 1) * (vectors.center_bytes + CLUSTER_BYTES)
@@ -72,6 +86,10 @@ class KCenterModel(Model):
         centers, outliers = read_vectors(clusters, metric), section.get("outliers", 0)
         rows, distances = predict_kcenter(metric, centers, section["radius"], outliers, points)
         return np.array([each["id"] for each in clusters] + [None], object)[rows], distances
+
+
+def _json_bytes(value: Json) -> int:
+    return len(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 MODEL = KCenterModel

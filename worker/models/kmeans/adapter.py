@@ -21,7 +21,13 @@ from algorithms.kmeans import (
 )
 from algorithms.model import Work
 from worker.models.kmeans import KMeansSettings
-from worker.models.member_model import USUAL_ID_BYTES, MemberModel, joined_subjects, list_examples
+from worker.models.member_model import (
+    USUAL_ID_BYTES,
+    MemberModel,
+    joined_subjects,
+    list_examples,
+    omitted_examples,
+)
 from worker.models.model import CLUSTER_BYTES, Answer, Json, MergeInput
 from worker.models.vectors import VectorFormat
 
@@ -91,10 +97,9 @@ class KMeansModel(MemberModel):
             for label, center, size in columns
         ]
         spare_bytes = most_bytes - len(clusters) * (vectors.center_bytes + CLUSTER_BYTES)
-        # Other models share the spare bytes, so long ids get only a quarter of them.
-        needed = len(clusters) * self.examples * USUAL_ID_BYTES
-        list_examples(clusters, answer.examples, max(needed, spare_bytes // 4))
-        return {"cost": float(answer.cost), "clusters": clusters}
+        list_examples(clusters, answer.examples, spare_bytes)
+        omitted = omitted_examples(clusters, answer.examples)
+        return {"cost": float(answer.cost), **omitted, "clusters": clusters}
 
     def needed_bytes(self, vectors: VectorFormat) -> int:
         cluster_bytes = vectors.center_bytes + CLUSTER_BYTES + self.examples * USUAL_ID_BYTES

@@ -64,13 +64,13 @@ export function about(scene) {
 
 /** What the k-center section proves, as a heading and a sentence. */
 export function guarantee(scene) {
-  const { radius, lower_bound, ratio, witnesses, outliers } = scene.kcenter;
+  const { radius, lower_bound, ratio, witnesses, omitted_ids, outliers } = scene.kcenter;
   const who = `Every live ${pointNoun(scene)}${outliers ? ` but ${count(outliers)}` : ""}`;
   if (!radius) return ["The best possible cover.", `${who} coincides with a representative.`];
   return [
     `Within ${figure(ratio, "ceil")}× of the best possible${outliers ? " for the covered points" : ""}.`,
     `${who} is within ${length(radius, scene.metric, "ceil")} of a representative. ` +
-      `No choice of ${counted(witnesses.length - 1, "centre")} could cover ${outliers ? "those" : "them"} ` +
+      `No choice of ${counted((omitted_ids ?? witnesses.length) - 1, "centre")} could cover ${outliers ? "those" : "them"} ` +
       `within less than ${length(lower_bound, scene.metric, "floor")}.`,
   ];
 }
