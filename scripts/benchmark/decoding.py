@@ -149,12 +149,12 @@ def _with_one_bad_record(clean: Values) -> Row:
 
 
 def _decoding(values: Values, metric: Metric, mapping: Mapping, rejects: int) -> Callable[[], None]:
-    decoder, now_us = RecordDecoder(metric, mapping), time.time_ns() // 1000
+    decoder = RecordDecoder(metric, mapping)
     keys: Values = [None] * len(values)
-    stamps_ms = np.full(len(values), now_us // 1000)
+    stamps_ms = np.full(len(values), time.time_ns() // 10**6)
 
     def decode() -> None:
-        assert len(decoder.decode(values, keys, stamps_ms, now_us).rejects) == rejects
+        assert len(decoder.decode(values, keys, stamps_ms).rejects) == rejects
 
     return decode
 

@@ -53,7 +53,7 @@ def _steps(shard_count: int) -> Row:
         for _ in range(_EVENTS_IN_ROUND // _EVENTS_IN_BATCH):
             keys, values = map(list, zip(*stream.records(_EVENTS_IN_BATCH), strict=True))
             with timed("route"):
-                events, _ = decoder.decode(values, keys, zeros, time.time_ns() // 1000)
+                events, _ = decoder.decode(values, keys, zeros)
                 runs.append(edits_of(static, events, zeros, events.rows, zeros))
         with timed("route"):
             blocks = list(route(static, Edits.joined(runs), last))

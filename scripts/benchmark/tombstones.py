@@ -36,7 +36,7 @@ def rows(data: Path) -> Iterator[Row]:
             numbers = np.arange(start, start + _BATCH)
             values: list[bytes | None] = [_DELETE % at for at in range(start, start + _BATCH)]
             times_ms = now_ms - _MANY + numbers
-            events, _ = decoder.decode(values, [None] * _BATCH, times_ms, now_ms * 1000)
+            events, _ = decoder.decode(values, [None] * _BATCH, times_ms)
             edits = edits_of(static, events, np.zeros_like(numbers), numbers, times_ms)
             for _, block in route(static, edits, Block(now_ms, dynamic)):
                 shard.apply(block)

@@ -65,7 +65,7 @@ def decoded(values, keys=None, metric=GEO, registry=None, **mapping):
     decoder = RecordDecoder(metric, Mapping(**mapping), registry)
     keys = [*map(as_bytes, keys or [None] * len(values))]
     stamps_ms = np.full(len(values), STAMP_US // 1000)
-    return decoder.decode([*map(as_bytes, values)], keys, stamps_ms, NOW_US)
+    return decoder.decode([*map(as_bytes, values)], keys, stamps_ms)
 
 
 def decode_all(values, keys=None, metric=GEO, **settings):

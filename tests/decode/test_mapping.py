@@ -315,3 +315,11 @@ def test_features_that_are_no_point():
 def test_mappings_that_make_no_sense(mapping, message):
     with pytest.raises(UsageError, match=message):
         Mapping(**mapping)
+
+
+@pytest.mark.parametrize("timestamp", [(0, -1), (1, 2**63 - 1)])
+def test_a_record_without_a_timestamp_counts_as_the_latest(timestamp):
+    message = Message("posts", 0, 0, b"p1", b'{"point":[1,2]}', timestamp=timestamp)
+    (taken,) = Intake(Settings(topics=("posts",)), GEO).take([message])
+    assert taken.timestamps_ms.tolist() == [2**50]
+    assert taken.events.times_us.tolist() == [2**50 * 1000]

@@ -57,7 +57,7 @@ class Rig:
         self.offsets[partition] += len(events)
         stamps = np.array([event.get("at", 0) for event in events], np.int64)
         values = [orjson.dumps(event) for event in events]
-        decoded, rejects = self._decoder.decode(values, [None] * len(events), stamps, NOW_MS * 1000)
+        decoded, rejects = self._decoder.decode(values, [None] * len(events), stamps)
         assert not rejects
         sources = np.full(len(events), source)
         edits = edits_of(self.static, decoded, sources, first + decoded.rows, stamps)

@@ -18,8 +18,6 @@ from worker.decode.validation import Defaults, RawColumns, require_compatible, v
 from worker.errors import UsageError
 from worker.events import Decoded
 
-_LATEST_TIMESTAMP_MS = 2**52  # Far in the future, but it does not overflow as microseconds.
-
 
 class Keys(Protocol):
     def __getitem__(self, index: int, /) -> bytes | None: ...
@@ -39,14 +37,10 @@ class RecordDecoder:
         self.values = BatchReader(read_as, self.paths, mapping.format, unframe)
         self.keys = KeyReader(mapping, unframe)
 
-    def decode(
-        self, values: list[bytes | None], keys: Keys, timestamps_ms: Array, now_us: int
-    ) -> Decoded:
+    def decode(self, values: list[bytes | None], keys: Keys, timestamps_ms: Array) -> Decoded:
         """An event or a reject for each record. Only RegistryUnavailable is ever raised."""
-        timestamps_ms = np.minimum(np.asarray(timestamps_ms, np.int64), _LATEST_TIMESTAMP_MS)
-        has_timestamp = timestamps_ms >= 0
         defaults = Defaults(
-            times_us=np.where(has_timestamp, timestamps_ms * 1000, now_us),
+            times_us=np.asarray(timestamps_ms, np.int64) * 1000,
             id_at=(lambda index: self.keys.id_in(keys[index])) if self.paths.id else None,
             has_keys=True,
         )

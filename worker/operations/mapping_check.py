@@ -110,7 +110,7 @@ def _decoded(decoder: RecordDecoder, stretch: list[KeyAndValue]) -> Iterator[_Sa
         if key and value and is_framed(value):
             with suppress(DecodeError):
                 decoder.keys.parse(key)  # So that decoding fetches its schema too.
-    events, rejects = decoder.decode(values, keys, np.zeros(len(values), np.int64), now_us=0)
+    events, rejects = decoder.decode(values, keys, np.zeros(len(values), np.int64))
     outcomes: dict[int, Any] = {row: (not maybe, None, cause) for row, cause, maybe in rejects}
     for row, op, id_ in zip(events.rows.tolist(), events.ops, events.ids.texts(), strict=True):
         outcomes[row] = op not in (DELETE, FORGET), id_, None

@@ -38,7 +38,7 @@ def forget_record(id_: str | None, subject: str | None, request: str) -> bytes:
     except orjson.JSONEncodeError:
         raise UsageError("the id, subject and request must be valid Unicode") from None
     decoder = RecordDecoder(Metric("geo"), Mapping())
-    events, _ = decoder.decode([record], [None], np.zeros(1, np.int64), now_us=0)
+    events, _ = decoder.decode([record], [None], np.zeros(1, np.int64))
     read = (*events.ids.texts(), *events.subjects.texts(), *events.requests.values())
     if read != (id_ or "", subject or "", request):
         raise UsageError("the id, subject or request is longer than its limit in docs/events.md")

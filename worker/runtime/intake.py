@@ -1,7 +1,6 @@
 """Decodes a batch of input records into columns of events."""
 
 import functools
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -124,14 +123,14 @@ def _decode(topic: str, decoder: RecordDecoder, records: list[Message]) -> Decod
     def column(read: Callable[[Any], Any], rows: Any = records) -> Array:
         return np.fromiter(map(read, rows), np.int64, len(records))
 
-    now_us = time.time_ns() // 1000
     partitions, offsets = column(Message.partition), column(Message.offset)
     timestamps_ms = column(itemgetter(1), map(Message.timestamp, records))
-    timestamps_ms[timestamps_ms < 0] = now_us // 1000
+    # A record without a timestamp counts as the latest, so that no worker's clock decides.
+    timestamps_ms[timestamps_ms < 0] = _LATEST_TIMESTAMP_MS
     # A producer can stamp anything, and sums with a duration must not overflow.
     np.minimum(timestamps_ms, _LATEST_TIMESTAMP_MS, out=timestamps_ms)
     values = list(map(Message.value, records))
-    events, rejects = decoder.decode(values, _MessageKeys(records), timestamps_ms, now_us)
+    events, rejects = decoder.decode(values, _MessageKeys(records), timestamps_ms)
     rejected = [
         Rejected(topic, int(partitions[row]), int(offsets[row]), cause, maybe_removal)
         for row, cause, maybe_removal in rejects
