@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import prometheus_client as prometheus
@@ -15,7 +15,10 @@ _DELAY_BUCKETS_S = (0.5, 1, 1.5, 2, 3, 5, 10, 30, 60, 300)
 class AgeGauge(Collector):
     """A gauge of the seconds since a moment. It keeps rising while the worker's loop is stuck."""
 
-    def __init__(self, name: str, description: str, labels: list[str]) -> None:
+    def __init__(
+        self, name: str, description: str, labels: list[str], now_s: Callable[[], float]
+    ) -> None:
+        self._now_s = now_s
         self._name, self._description, self._labels = f"shoal_{name}", description, labels
         self._moments: dict[tuple[str, ...], float | None] = {}
 
@@ -29,12 +32,13 @@ class AgeGauge(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         family = GaugeMetricFamily(self._name, self._description, labels=self._labels)
         for labels, moment_s in self._moments.copy().items():
-            family.add_metric(labels, 0 if moment_s is None else max(0, time.time() - moment_s))
+            family.add_metric(labels, 0 if moment_s is None else max(0, self._now_s() - moment_s))
         yield family
 
 
 class Metrics:
     def __init__(self) -> None:
+        self.now_s: Callable[[], float] = time.time  # A worker puts the brokers' clock here.
         prometheus.disable_created_metrics()
         self.registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=self.registry)
@@ -144,7 +148,7 @@ class Metrics:
 
     def report_waiting(self, groups: Iterable[str]) -> None:
         """Set the changed groups that a merge has left unsolved."""
-        since_s, now_s = self._waiting_since_s, time.time()
+        since_s, now_s = self._waiting_since_s, self.now_s()
         self._waiting_since_s = {group: since_s.get(group, now_s) for group in groups}
         self.groups_waiting.set(len(self._waiting_since_s))
         self._group_wait.since(min(self._waiting_since_s.values(), default=None))
@@ -168,6 +172,6 @@ class Metrics:
         return prometheus.Gauge(f"shoal_{name}", description, labels, registry=self.registry)
 
     def _age(self, name: str, description: str, *labels: str) -> AgeGauge:
-        gauge = AgeGauge(name, description, list(labels))
+        gauge = AgeGauge(name, description, list(labels), lambda: self.now_s())
         self.registry.register(gauge)
         return gauge

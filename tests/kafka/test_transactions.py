@@ -5,8 +5,12 @@ from unittest import mock
 from worker.kafka.group import GroupMember
 from worker.kafka.names import Partition
 from worker.kafka.reader import read_range
-from worker.kafka.transactions import Transaction, TransactionalProducer
+from worker.kafka.transactions import BrokerClock, ByteBudget, Transaction, TransactionalProducer
 from worker.metrics import Metrics
+
+
+def producer_of(fleet):
+    return TransactionalProducer(fleet.clients, 1_000_000, Metrics(), BrokerClock(), ByteBudget())
 
 
 def test_a_client_that_hangs_is_replaced(fleet):
@@ -21,7 +25,7 @@ def test_a_client_that_hangs_is_replaced(fleet):
         producer.send_offsets_to_transaction = lambda *_: never.wait()
         return producer
 
-    transactions = TransactionalProducer(fleet.clients, 1_000_000, Metrics())
+    transactions = producer_of(fleet)
     with closing(GroupMember(fleet.clients, group, [fleet.input])) as membership:
         fleet.wait_for(lambda: membership.poll() or membership.assignment, "the assignment")
         makers = iter([make_one_that_hangs, make_producer])
@@ -40,7 +44,7 @@ def test_a_new_owner_aborts_the_transaction_that_the_last_one_left_open(new_flee
     first, left_open = Transaction(), Transaction()
     first.offsets[partition], left_open.offsets[partition] = 7, 8
     left_open.put(partition, [b'"aborted"'])
-    transactions = TransactionalProducer(fleet.clients, 1_000_000, Metrics())
+    transactions = producer_of(fleet)
     with closing(GroupMember(fleet.clients, group, [fleet.input])) as membership:
         fleet.wait_for(lambda: membership.poll() or membership.assignment, "the assignment")
         assert transactions.commit(first, membership)
@@ -62,7 +66,7 @@ def test_more_records_than_the_client_queues(fleet):
     transaction.put_keyed(partition, keys, values)
     transaction.on_commit.append(written.append)
 
-    assert TransactionalProducer(fleet.clients, 1_000_000, Metrics()).commit(transaction, None)
+    assert producer_of(fleet).commit(transaction, None)
 
     assert written == [{partition: before}]
     records = read_range(fleet.clients, partition, fleet.admin.watermarks([partition])[partition])

@@ -1,13 +1,23 @@
 """All writing by the worker: records and offsets go together, or not at all."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import repeat
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import (
+    TIMESTAMP_LOG_APPEND_TIME,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    ThrottleEvent,
+    TopicPartition,
+)
 
+from worker import logs
 from worker.kafka.background import on_own_thread
 from worker.kafka.clients import Clients
 from worker.kafka.errors import TIMEOUT_S, log_or_raise
@@ -17,10 +27,13 @@ from worker.kafka.reader import partition_of_message
 from worker.metrics import Metrics
 
 _RECORDS_IN_FLIGHT = 50_000
-# A dead worker's open transaction holds up all readers until it times out, so the timeout starts
-# short. It doubles when two large transactions in a row run into it: one may be a broker's fault.
-_FIRST_TIMEOUT_S, _LONGEST_TIMEOUT_S = 4, 64
-_LARGE_BYTES = 1_000_000
+# A dead worker's open transaction holds up all readers until it times out, so the timeout is short,
+# and transactions shrink to fit it.
+_TRANSACTION_TIMEOUT_S = 4
+_LEAST_BUDGET_BYTES = 32_000
+_MOST_BUDGET_BYTES = 16_000_000
+_QUOTA_WINDOW_S = 11  # By default, brokers measure a client's rate over this long.
+_FAILURES_UNTIL_NOT_READY = 2
 _OFFSETS_TIMEOUT_S = 3
 _REBALANCING = {
     KafkaError.FENCED_INSTANCE_ID,
@@ -54,17 +67,83 @@ class Transaction:
         self.bytes += sum(map(len, keys)) + sum(map(len, filter(None, values)))
 
 
+class BrokerClock:
+    """The brokers' time, which all workers share: monotonic time plus an offset.
+
+    It shows the local time until it has seen a record appended, or for ever if it `is_local`.
+    """
+
+    monotonic = staticmethod(time.monotonic)
+
+    def __init__(self, is_local: bool = False) -> None:
+        self._is_local = is_local
+        self._offset_s = time.time() - time.monotonic()
+
+    def time(self) -> float:
+        return time.monotonic() + self._offset_s
+
+    def observe(self, appended_ms: int, sent_at: float, delivered_at: float) -> None:
+        """A broker stamped a record between two monotonic times, which bounds the offset."""
+        least_s = appended_ms / 1000 - delivered_at
+        most_s = (appended_ms + 1) / 1000 - sent_at
+        if not self._is_local:
+            self._offset_s = min(max(self._offset_s, least_s), most_s)
+
+
+class ByteBudget:
+    """How many bytes a task should put into one transaction, so that it commits in time."""
+
+    def __init__(self) -> None:
+        self.bytes = _MOST_BUDGET_BYTES
+        self._grow_at = -math.inf
+
+    def adjust(self, sent_bytes: int, is_committed: bool, took_s: float, throttle_s: float) -> None:
+        """Learn from a transaction, during which the brokers imposed delays of `throttle_s`."""
+        if throttle_s > _TRANSACTION_TIMEOUT_S / 8:
+            self.bytes = min(self.bytes, sent_bytes) // 8
+            # A quota lets a burst through, so a few quick transactions do not show that it is gone.
+            self._grow_at = time.monotonic() + 3 * _QUOTA_WINDOW_S
+        elif not is_committed:
+            self.bytes //= 4
+        elif took_s < _TRANSACTION_TIMEOUT_S / 4 and time.monotonic() >= self._grow_at:
+            self.bytes *= 2
+        self.bytes = min(max(self.bytes, _LEAST_BUDGET_BYTES), _MOST_BUDGET_BYTES)
+
+
 class TransactionalProducer:
-    def __init__(self, clients: Clients, record_bytes: int, metrics: Metrics) -> None:
+    """It commits transactions, and sets `clock` and `budget` by what the brokers answer."""
+
+    def __init__(
+        self,
+        clients: Clients,
+        record_bytes: int,
+        metrics: Metrics,
+        clock: BrokerClock,
+        budget: ByteBudget,
+    ) -> None:
         self._clients, self._metrics = clients, metrics
+        self._clock = clock
+        self._budget = budget
         self._message_bytes = record_bytes + 100_000
         self._id = ""
         self._producer: Producer | None = None
-        self._timeout_s = _FIRST_TIMEOUT_S
-        self._has_large_timed_out = False
+        self._throttle_s = (
+            0.0  # The sum of the delays that brokers imposed on the last transaction.
+        )
+        self._ended_at = -math.inf
+        self._failures: dict[GroupMember | None, int] = {}  # Since each last committed records.
 
-    def commit(self, transaction: Transaction, member: GroupMember) -> bool:
+    @property
+    def not_ready_reason(self) -> str | None:
+        is_failing = any(
+            count >= _FAILURES_UNTIL_NOT_READY and (member is None or member.assignment)
+            for member, count in self._failures.items()
+        )
+        return "transactions keep failing" if is_failing else None
+
+    def commit(self, transaction: Transaction, member: GroupMember | None) -> bool:
         """Block until the outcome. After False the transaction may or may not have committed."""
+        self._wait_out_throttle()
         began_at = None
         try:
             producer, began_at = self._ready_producer(), time.monotonic()
@@ -75,26 +154,47 @@ class TransactionalProducer:
                 self._abort()
                 return False
             log_or_raise(error, "a transaction")
+            self._failures[member] = self._failures.get(member, 0) + 1
             if began_at is not None:
-                self._adjust_timeout(transaction, time.monotonic() - began_at)
+                self._adjust_budget(transaction, began_at, is_committed=False)
                 self._drop_producer()
             return False
-        if transaction.bytes >= _LARGE_BYTES:
-            self._has_large_timed_out = False
+        if transaction.records:
+            self._failures.pop(member, None)
+            self._adjust_budget(transaction, began_at, is_committed=True)
         for callback in transaction.on_commit:
             callback(written)
         return True
 
-    def _write(self, producer: Producer, transaction: Transaction, member: GroupMember) -> Written:
+    def _wait_out_throttle(self) -> None:
+        """A broker ignores a throttled client for a while. No transaction should be open then."""
+        resume_at = self._ended_at + min(self._throttle_s, _QUOTA_WINDOW_S)
+        self._throttle_s = 0
+        if (wait_s := resume_at - time.monotonic()) > 0:
+            time.sleep(wait_s)
+
+    def _on_throttle(self, event: ThrottleEvent) -> None:
+        self._throttle_s += event.throttle_time
+
+    def _adjust_budget(self, transaction: Transaction, began_at: float, is_committed: bool) -> None:
+        self._ended_at = time.monotonic()
+        took_s = self._ended_at - began_at
+        self._budget.adjust(transaction.bytes, is_committed, took_s, self._throttle_s)
+        if self._throttle_s:
+            logs.warn("a Kafka quota is slowing this worker down")
+
+    def _write(
+        self, producer: Producer, transaction: Transaction, member: GroupMember | None
+    ) -> Written:
         producer.begin_transaction()
         # 1. Offsets first, so that a zombie is fenced before it can write erased data again. Even
         #    aborted records reach the broker's disk.
         if transaction.offsets:
-            self._send_offsets(producer, transaction.offsets, member.metadata)
+            self._send_offsets(producer, transaction.offsets, member and member.metadata)
         # 2. The records.
-        written = _produce(producer, transaction, self._timeout_s)
+        written = _produce(producer, transaction, self._clock)
         # 3. The commit. Until it is decided, a new owner waits for our offsets.
-        producer.commit_transaction(self._timeout_s)
+        producer.commit_transaction(_TRANSACTION_TIMEOUT_S)
         return written
 
     def _send_offsets(
@@ -115,17 +215,15 @@ class TransactionalProducer:
         if self._producer is None:
             # A new id, since the broker can take 30 s to end a transaction after a leader's death.
             self._id = self._clients.names.new_transactional_id()
-            config = {"transactional.id": self._id, "message.max.bytes": self._message_bytes}
-            producer = self._clients.transactional_producer(self._timeout_s, config)
+            config = {
+                "transactional.id": self._id,
+                "message.max.bytes": self._message_bytes,
+                "throttle_cb": self._on_throttle,
+            }
+            producer = self._clients.transactional_producer(_TRANSACTION_TIMEOUT_S, config)
             producer.init_transactions(TIMEOUT_S)
             self._producer = producer
         return self._producer
-
-    def _adjust_timeout(self, failed: Transaction, took_s: float) -> None:
-        if failed.bytes >= _LARGE_BYTES and took_s >= self._timeout_s:
-            if self._has_large_timed_out:
-                self._timeout_s = min(2 * self._timeout_s, _LONGEST_TIMEOUT_S)
-            self._has_large_timed_out = True
 
     def _drop_producer(self) -> None:
         """It may hang or have lost its brokers, so another client aborts its transaction."""
@@ -135,28 +233,33 @@ class TransactionalProducer:
     def _abort(self) -> None:
         try:
             if self._producer is not None:
-                self._producer.abort_transaction(self._timeout_s)
+                self._producer.abort_transaction(_TRANSACTION_TIMEOUT_S)
         except KafkaException:
             self._drop_producer()
 
 
-def _produce(producer: Producer, transaction: Transaction, timeout_s: float) -> Written:
+def _produce(producer: Producer, transaction: Transaction, clock: BrokerClock) -> Written:
     """The result fills as records are delivered. Only a partition's first has a callback."""
     written: Written = {}
+    sent_at = clock.monotonic()
+    now_ms = round(clock.time() * 1000)  # For a topic that keeps its producers' timestamps.
 
     def on_delivery(error: KafkaError | None, message: Message) -> None:
         if error is None:
             written[partition_of_message(message)] = message.offset() or 0
+            kind, timestamp_ms = message.timestamp()
+            if kind == TIMESTAMP_LOG_APPEND_TIME:
+                clock.observe(timestamp_ms, sent_at, clock.monotonic())
 
     begun, produce = set(), producer.produce
     for start in range(0, len(transaction.records), _RECORDS_IN_FLIGHT):
-        if start and producer.flush(timeout_s):
+        if start and producer.flush(_TRANSACTION_TIMEOUT_S):
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
         for partition, key, value in transaction.records[start : start + _RECORDS_IN_FLIGHT]:
             topic, number = partition
             if partition in begun:
-                produce(topic, value, key, number)
+                produce(topic, value, key, number, timestamp=now_ms)
             else:
                 begun.add(partition)
-                produce(topic, value, key, number, on_delivery=on_delivery)
+                produce(topic, value, key, number, on_delivery=on_delivery, timestamp=now_ms)
     return written

@@ -55,7 +55,7 @@ def topic_specs(
     has_assignments: bool,
 ) -> dict[str, TopicSpec]:
     def plain(required: Config, preferred: Config, is_public: bool = False) -> TopicSpec:
-        return TopicSpec(1, required, _MESSAGE_BYTES | preferred, is_public)
+        return TopicSpec(1, required, _MESSAGE_BYTES | _BROKER_TIME | preferred, is_public)
 
     def erased(
         partitions: int,

@@ -55,9 +55,11 @@ def estimated_bytes(shard: Shard) -> int:
     return len(store.table) * _point_bytes(shard) + store.tombstone_count * _TOMBSTONE_BYTES
 
 
-def dump(shard: Shard, position: CheckpointPosition) -> Iterator[CheckpointPart]:
+def dump(
+    shard: Shard, position: CheckpointPosition, part_bytes: int = _PART_BYTES
+) -> Iterator[CheckpointPart]:
     """The shard must not change until the last part has been taken."""
-    return numbered(_parts(shard, position))
+    return numbered(_parts(shard, position, part_bytes))
 
 
 def numbered(parts: Iterable[CheckpointPart]) -> Iterator[CheckpointPart]:
@@ -68,9 +70,9 @@ def numbered(parts: Iterable[CheckpointPart]) -> Iterator[CheckpointPart]:
     yield CheckpointPart(number + 1, is_last=True)
 
 
-def slots_in_parts(shard: Shard) -> Iterator[Array]:
+def slots_in_parts(shard: Shard, part_bytes: int = _PART_BYTES) -> Iterator[Array]:
     """The live slots, a part's worth at a time."""
-    table, stride = shard.store.table, max(1, _PART_BYTES // _point_bytes(shard))
+    table, stride = shard.store.table, max(1, part_bytes // _point_bytes(shard))
     for start in range(0, table.extent, stride):
         if len(slots := start + np.flatnonzero(table.live[start : start + stride])):
             yield slots
@@ -111,15 +113,15 @@ class CheckpointLoader:
             self.shard.begin_rebuild()
 
 
-def _parts(shard: Shard, position: CheckpointPosition) -> Iterator[CheckpointPart]:
+def _parts(shard: Shard, position: CheckpointPosition, part_bytes: int) -> Iterator[CheckpointPart]:
     store, groups = shard.store, shard.groups
     header = CheckpointHeader(
         position, shard.metadata, store.clock_us, store.watermark_ms, groups.dump()
     )
     yield CheckpointPart(header=header)
-    for slots in slots_in_parts(shard):
+    for slots in slots_in_parts(shard, part_bytes):
         yield CheckpointPart(points=store.dump_points(slots), models=groups.dump_points(slots))
-    for tombstones in store.dump_tombstones(TOMBSTONES_IN_PART):
+    for tombstones in store.dump_tombstones(part_bytes // _TOMBSTONE_BYTES):
         yield CheckpointPart(tombstones=tombstones)
 
 

@@ -95,6 +95,7 @@ class Merger:
         self._again_at_us: dict[str, int] = {}  # When a model wants a group solved, changed or not.
         self._round: deque[str] = deque()  # The groups that still wait for their turn in it.
         self._has_more_batches = False
+        self.most_assignments = _MOST_ASSIGNMENTS_IN_TRANSACTION
         for name in state.groups:
             self.table.mark_changed(name)
 
@@ -225,7 +226,7 @@ class Merger:
         """By shard, the last batch that is published with this merge. And the records."""
         assigned, batches, rows = dict(self.state.assigned), [], 0
         due = deque(sorted(self._due_batches(), key=itemgetter(1)))
-        while due and rows < _MOST_ASSIGNMENTS_IN_TRANSACTION:
+        while due and rows < self.most_assignments:
             shard, version = due.popleft()
             batches.append(batch := self._batches.pop((shard, version)))
             assigned[shard], rows = version, rows + batch.ids.size

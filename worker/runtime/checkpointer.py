@@ -12,7 +12,7 @@ from worker.runtime.context import Context
 from worker.storage.codec import pack
 from worker.storage.shards import FoundCheckpoint, ShardState
 
-_TRANSACTION_BYTES = 16_000_000
+_PARTS_IN_TRANSACTION = 4
 _LEAST_LOG_BYTES = 4_000_000
 
 
@@ -52,7 +52,8 @@ class Checkpointer:
             erases_before_s = self._erasable_before_s(state)
             unerased_s = state.unerased.since(erases_before_s)
             position = CheckpointPosition(state.offset, erases_before_s, unerased_s)
-            parts = checkpoint.dump(state.shard, position)
+            part_bytes = self._context.budget.bytes // _PARTS_IN_TRANSACTION
+            parts = checkpoint.dump(state.shard, position, part_bytes)
             self._writing = _Writing(parts, position, _clean_before_s(state))
         if self._writing:
             self._write_parts(state, self._writing, transaction)
@@ -86,7 +87,7 @@ class Checkpointer:
 
     def _write_parts(self, state: ShardState, writing: _Writing, transaction: Transaction) -> None:
         is_whole, bytes_before = False, transaction.bytes
-        while not is_whole and transaction.bytes < _TRANSACTION_BYTES:
+        while not is_whole and transaction.bytes < self._context.budget.bytes:
             part = next(writing.parts)
             transaction.put(self._checkpoints, pack(part))
             is_whole = part.is_last

@@ -1,12 +1,13 @@
 """What the tasks of one worker share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from algorithms.core.arrays import Array
 from worker.config.settings import Settings
 from worker.kafka.admin import Admin
 from worker.kafka.names import KafkaNames
+from worker.kafka.transactions import ByteBudget
 from worker.metrics import Metrics
 from worker.pipeline.config import DynamicConfig
 from worker.pipeline.merge import MergerState
@@ -17,7 +18,7 @@ from worker.storage.deadline import ErasureSchedule
 
 
 class Clock(Protocol):
-    """The module `time`, or a test's own."""
+    """The brokers' clock, or a test's own."""
 
     def time(self) -> float: ...
 
@@ -46,3 +47,4 @@ class Context:
     monitor: OffsetMonitor
     metrics: Metrics
     clock: Clock
+    budget: ByteBudget = field(default_factory=ByteBudget)

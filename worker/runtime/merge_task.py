@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from itertools import islice
+from itertools import count, islice
 
 from worker import logs
 from worker.kafka.admin import Watermarks
@@ -30,6 +30,8 @@ _SLICE_S = 0.3  # How long one turn may solve groups.
 _CHECK_IDLE_EVERY_S = 0.5  # Without a new summary, only timers can make something due.
 _HEARTBEAT_BYTES = 300_000  # A heartbeat repeats the oldest snapshots, up to this size.
 _MOST_REFRESHED = 500  # Groups in one transaction.
+_FIRST_GROUP_BYTES = 10_000  # What a group is taken to add to a transaction, until one has.
+_ASSIGNMENT_BYTES = 160  # About what one takes, with its key and the overhead of its record.
 _CLOCK_STEPS = 20  # An idle clock moves at least this often in a window or a half-life.
 
 
@@ -44,6 +46,7 @@ class MergeTask:
         self._snapshots = KeyedLog[str](Partition(names.snapshots), self._schedule, context.trimmer)
         self._merges = KeyedLog[str](Partition(names.merges), self._schedule, context.trimmer)
         self._unerased = UnerasedRemovals([])
+        self._group_bytes = _FIRST_GROUP_BYTES
         self._round_began_at = self._refreshed_at = self._clock_sent_at = -math.inf
         self._clock_every_s = _idle_clock_period_s(context.deployment)
         context.metrics.snapshot_age.since(self._clock.time())
@@ -204,24 +207,33 @@ class MergeTask:
         names, now_s, began_at = self._context.names, self._clock.time(), self._clock.monotonic()
         if not merger.is_mid_round:
             self._round_began_at = began_at
-        refresh = list(islice(self._snapshots.stale(now_s), _MOST_REFRESHED))
+        budget_bytes = self._context.budget.bytes
+        most_groups = budget_bytes // self._group_bytes + 1
+        most_refreshed = min(most_groups, _MOST_REFRESHED)
+        merger.most_assignments = budget_bytes // _ASSIGNMENT_BYTES
+        refresh = list(islice(self._snapshots.stale(now_s), most_refreshed))
         if not merger.table.changed or began_at - self._refreshed_at > self._schedule.heartbeat_s:
-            refresh += self._snapshots.oldest(_HEARTBEAT_BYTES)
+            refresh += self._snapshots.oldest(min(budget_bytes, _HEARTBEAT_BYTES))
             self._refreshed_at = began_at
         self._heard_from, self._awaits_summary, now_us = set(), False, round(now_s * 1e6)
-        output = merger.merge(
-            now_us, lambda: self._clock.monotonic() < began_at + _SLICE_S, refresh
-        )
+        solved = count()
+
+        def has_room() -> bool:
+            return next(solved) < most_groups and self._clock.monotonic() < began_at + _SLICE_S
+
+        output = merger.merge(now_us, has_room, refresh)
 
         has_groups = bool(merger.table.config and merger.table.config.has_groups)
         for group, snapshot in output.snapshots.items():
             key = group.encode() if has_groups else SNAPSHOT_KEY
             transaction.put(self._snapshots.partition, [snapshot], key)
-        stale = islice(self._merges.stale(now_s), _MOST_REFRESHED)
+        stale = islice(self._merges.stale(now_s), most_refreshed)
         groups = {name: merger.state.groups.get(name) for name in stale} | output.state.groups
         transaction.put(self._merges.partition, pack(replace(output.state, groups=groups)))
         for group, change in output.changes:
             transaction.put(Partition(names.changes), [change], group.encode())
+        if output.snapshots:
+            self._group_bytes = transaction.bytes // len(output.snapshots)
         if output.assignments:
             transaction.put_keyed(Partition(names.assignments), *output.assignments)
         if output.replies:

@@ -1,7 +1,6 @@
 """The end offsets of the input and of the shards' logs. A thread polls them for the loop."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from worker.kafka.admin import Admin, TopicIds
@@ -22,8 +21,15 @@ class EndOffsets(NamedTuple):
 
 class OffsetMonitor:
     def __init__(
-        self, admin: Admin, names: KafkaNames, topics: Sequence[str], shards: int, recent_s: float
+        self,
+        admin: Admin,
+        names: KafkaNames,
+        topics: Sequence[str],
+        shards: int,
+        recent_s: float,
+        now_s: Callable[[], float],
     ) -> None:
+        self._now_s = now_s
         self._admin, self._names, self._topics, self._recent_s = admin, names, topics, recent_s
         self._routed = [Partition(names.routed, shard) for shard in range(shards)]
         self._polls: list[EndOffsets] = []
@@ -38,7 +44,7 @@ class OffsetMonitor:
         return next((each for each in self._polls if now_s - each.taken_s <= self._recent_s), None)
 
     def poll(self) -> None:
-        taken_s, admin = time.time(), self._admin
+        taken_s, admin = self._now_s(), self._admin
         ids = admin.ids(self._topics)
         inputs = admin.ends(admin.partitions(self._topics))
         if self._is_idle(inputs) and taken_s - self._shards_polled_s < _POLL_IDLE_SHARDS_EVERY_S:

@@ -25,10 +25,9 @@ from worker.storage.codec import pack
 from worker.storage.forgets import Forgets
 
 _RECORDS_IN_BATCH = 5000
-_BYTES_IN_BATCH = 8_000_000
+_FIRST_RECORD_BYTES = 80_000  # The size that a record is taken to have until one has been read.
 _COMMIT_EVERY_S = 0.25
 _COMMIT_EVERY_S_WHEN_BEHIND = 1.0  # Larger blocks are cheaper, and their events are late anyway.
-_COMMIT_BYTES = 16_000_000
 _REGISTRY_PATIENCE_S = 2  # A lookup may take this long before the worker is not ready.
 # Intake waits while a shard is this many routed records behind, plus some for each input partition.
 _MOST_BACKLOG, _BACKLOG_FOR_INPUT = 400, 20
@@ -50,7 +49,7 @@ class RouteTask:
         self._find_start_offsets = find_start_offsets
         self._static, self._dynamic = context.deployment.state.static, context.deployment.dynamic
         self._intake = Intake(context.settings, self._static.metric)
-        self._batch_size = 100
+        self._record_bytes = _FIRST_RECORD_BYTES
         self._decoded_at = self._clock.monotonic()
         self._sent_at = -math.inf  # The first block tells the shards this worker's settings.
         self._reported_at = -math.inf
@@ -81,7 +80,8 @@ class RouteTask:
             wait_s = _COMMIT_EVERY_S_WHEN_BEHIND if is_busy else _COMMIT_EVERY_S
         else:
             wait_s = math.inf if is_paused else self._context.deployment.schedule.idle_block_s
-        if self._clock.monotonic() - self._sent_at > wait_s or self._read_bytes >= _COMMIT_BYTES:
+        is_full = self._read_bytes >= self._context.budget.bytes
+        if is_full or self._clock.monotonic() - self._sent_at > wait_s:
             self._send()
         return is_busy
 
@@ -109,7 +109,11 @@ class RouteTask:
         )
 
     def _read(self) -> bool:
-        messages = self._undecoded or self._consumer.client.consume(self._batch_size, 0)
+        # Two batches fill a transaction, so fewer records are read at a time when they are large.
+        batch_size = min(
+            _RECORDS_IN_BATCH, self._context.budget.bytes // 2 // self._record_bytes + 1
+        )
+        messages = self._undecoded or self._consumer.client.consume(batch_size, 0)
         self._undecoded = []
         errors = list(filter(Message.error, messages))
         records = list(filterfalse(Message.error, messages)) if errors else messages
@@ -125,10 +129,10 @@ class RouteTask:
             self._rejected += batch.rejected
             for partition, (offset, timestamp_ms) in batch.last_records.items():
                 self._positions[partition], self._read_to_ms[partition] = offset + 1, timestamp_ms
-        is_full = len(messages) >= self._batch_size
+        is_full = len(messages) >= batch_size
         if records:
             self._context.metrics.input_age.since(self._clock.time())
-            self._adjust_batch_size(records)
+            self._count_bytes(records)
         for message in errors:
             self._handle_error(message)
         return is_full
@@ -140,12 +144,10 @@ class RouteTask:
             logs.warn("inserts have times in the future, and count as sent now", inserts=ahead)
         return edits
 
-    def _adjust_batch_size(self, records: list[Message]) -> None:
-        """Read fewer records at a time when they are large."""
+    def _count_bytes(self, records: list[Message]) -> None:
         sample = records[:: len(records) // 16 + 1]
-        record_bytes = 100 + sum(map(len, sample)) // len(sample)
-        self._batch_size = min(_RECORDS_IN_BATCH, _BYTES_IN_BATCH // record_bytes + 1)
-        self._read_bytes += record_bytes * len(records)
+        self._record_bytes = 100 + sum(map(len, sample)) // len(sample)
+        self._read_bytes += self._record_bytes * len(records)
 
     def _handle_error(self, message: Message) -> None:
         partition, error = partition_of_message(message), message.error()

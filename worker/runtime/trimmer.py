@@ -36,7 +36,7 @@ class LogTrimmer:
 
     def send_requests(self) -> None:
         for partition, accepted in self._accepted.items():
-            while accepted and accepted[0][0] <= time.time():
+            while accepted and accepted[0][0] <= time.monotonic():
                 self._erased_before_s[partition] = accepted.popleft()[1]
         with self._lock:
             wanted = dict(self._wanted)
@@ -51,11 +51,11 @@ class LogTrimmer:
             )
         if refusal:
             self._report_refused(starts)
-        deleted_at_s = time.time() + self._schedule.deletion_s
+        deleted_at = time.monotonic() + self._schedule.deletion_s
         with self._lock:
             for partition, trim in wanted.items():
                 if not refusal:
-                    self._accepted[partition].append((deleted_at_s, trim[1]))
+                    self._accepted[partition].append((deleted_at, trim[1]))
                 if self._wanted[partition] == trim:
                     del self._wanted[partition]
 

@@ -1,7 +1,6 @@
 """The worker's loop: one thread takes turns at routing, at its shards and at merging."""
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -14,9 +13,11 @@ from worker.kafka.background import PeriodicThread, in_background, is_finished
 from worker.kafka.clients import Clients
 from worker.kafka.errors import with_retries
 from worker.kafka.group import GroupMember
+from worker.kafka.names import Partition
 from worker.kafka.reader import LogReader
-from worker.kafka.transactions import TransactionalProducer
+from worker.kafka.transactions import BrokerClock, Transaction, TransactionalProducer
 from worker.metrics import Metrics
+from worker.pipeline.blocks import Block
 from worker.probes import Health
 from worker.runtime.context import Context, Deployment
 from worker.runtime.garbage import periodic_collection
@@ -26,6 +27,7 @@ from worker.runtime.route_task import RouteTask
 from worker.runtime.task_manager import TaskManager
 from worker.runtime.trimmer import LogTrimmer
 from worker.storage import config_log
+from worker.storage.codec import pack
 
 _IDLE_S = 0.02
 _FETCH_WAIT_MS = 400  # A fetch names every partition, and returns early when one has records.
@@ -44,10 +46,18 @@ class Worker:
         names, schedule, shards = clients.names, deployment.schedule, deployment.state.static.shards
         # How long a record may take from the input to the merger, on a worker that keeps up.
         latency_s = 2 * POLL_EVERY_S + 2 * schedule.interval_s
-        monitor = OffsetMonitor(admin, names, settings.input_topics(), shards, latency_s)
-        with_retries(monitor.poll)
+        # The demo stores no state, and its broker gives no true append time.
+        clock = BrokerClock(is_local=not deployment.state.token)
+        metrics.now_s = clock.time
+        topics = settings.input_topics()
+        monitor = OffsetMonitor(admin, names, topics, shards, latency_s, clock.time)
         trimmer = LogTrimmer(admin, schedule)
-        self._context = Context(settings, deployment, names, admin, trimmer, monitor, metrics, time)
+        self._context = Context(
+            settings, deployment, names, admin, trimmer, monitor, metrics, clock
+        )
+        self._producer = TransactionalProducer(
+            clients, deployment.snapshot_bytes, metrics, clock, self._context.budget
+        )
         self._clients = clients
         metrics.erase_within.set(schedule.deadline_s if schedule.is_promised else 0)
         metrics.snapshot_interval.set(schedule.interval_s)
@@ -56,6 +66,11 @@ class Worker:
     def run(self, stop: threading.Event, health: Health) -> None:
         """Block until `stop` is set. What is not committed by then is read again later."""
         context, monitor = self._context, self._context.monitor
+        while not self._learn_time():
+            health.report(self._producer.not_ready_reason or "reading the brokers' clock")
+            if stop.wait(POLL_EVERY_S):
+                return
+        with_retries(monitor.poll)
         with ExitStack() as stack:
 
             def opened(resource: Any) -> Any:
@@ -74,8 +89,12 @@ class Worker:
                 is_busy = router.run_once() | tasks.run_once()
                 for thread in threads:
                     thread.check()
-                is_cut_off = time.time() - monitor.newest.taken_s > _UNREACHABLE_AFTER_S
-                reason = tasks.not_ready_reason or router.not_ready_reason
+                is_cut_off = context.clock.time() - monitor.newest.taken_s > _UNREACHABLE_AFTER_S
+                reason = (
+                    self._producer.not_ready_reason
+                    or tasks.not_ready_reason
+                    or router.not_ready_reason
+                )
                 health.report("cannot reach Kafka" if is_cut_off else reason)
                 now_at = sum(member.epoch for member in members), monitor.newest.input_ids
                 if now_at != checked_at:
@@ -87,13 +106,19 @@ class Worker:
                 if not is_busy:
                     stop.wait(_IDLE_S)
 
+    def _learn_time(self) -> bool:
+        """Commit an empty block, whose append time sets the clock before any task reads it."""
+        deployment = self._context.deployment
+        block = Block(0, deployment.dynamic, token=deployment.state.token)
+        transaction = Transaction()
+        transaction.put(Partition(self._context.names.routed), pack(block))
+        return self._producer.commit(transaction, None)
+
     def _join(
         self, opened: Callable[[Any], Any]
     ) -> tuple[list[GroupMember], RouteTask, TaskManager]:
         context, clients, names = self._context, self._clients, self._context.names
-        producer = TransactionalProducer(
-            clients, context.deployment.snapshot_bytes, context.metrics
-        )
+        producer = self._producer
         consumer = opened(clients.reconnecting_consumer())
         reader = opened(LogReader(clients, _FETCH_WAIT_MS))
         restore_reader = opened(LogReader(clients))
