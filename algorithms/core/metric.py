@@ -109,8 +109,10 @@ class Metric:
                 return {}
             longitude, latitude = np.abs(coordinates.T)
             largest = np.maximum(longitude, latitude)
+            is_swapped = (latitude > 90) & (latitude <= 180) & (longitude <= 90)
             limits = {
-                "latitude is beyond ±90: are longitude and latitude swapped?": latitude > 90,
+                "latitude is beyond ±90: are longitude and latitude swapped?": is_swapped,
+                "latitude is beyond ±90": (latitude > 90) & ~is_swapped,
                 "longitude is beyond ±180": longitude > 180,
             }
         else:

@@ -21,6 +21,8 @@ def test_one_position_spelled_two_ways_has_one_vector(metric, spellings):
     ("metric", "point", "cause"),
     [
         (Metric("geo"), [10, 91], "swapped"),
+        (Metric("geo"), [91, 91], "latitude is beyond ±90$"),
+        (Metric("geo"), [10, 181], "latitude is beyond ±90$"),
         (Metric("geo"), [181, 0], "longitude"),
         (Metric("geo"), [float("nan"), 0], "not finite"),
         (Metric("euclidean"), [1e31, 0], "beyond"),

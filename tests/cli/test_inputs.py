@@ -34,6 +34,7 @@ def cluster(shoal):
         ("repeated-ids.csv", "", 2, "4 rows replaced earlier ones"),
         ("zone-names.jsonl", "--metric geo", 2, "times from 'ts'"),
         ("created-date.csv", "--window 1d --time-field created_date", 1, "'Created Date'"),
+        ("base64-float16.jsonl", "", 4, "the bytes of each point read as 8 float32"),
     ],
 )
 def test_the_live_points(cluster, name, flags, points, said):
@@ -52,6 +53,10 @@ def test_the_live_points(cluster, name, flags, points, said):
         ("one-row-a-fix.csv", "--metric geo-hausdorff --append true", 2, "set id-field"),
         ("one-row-a-fix.csv", "--id-field MMSI --append true", 2, "append needs the metric"),
         ("projected.jsonl", DEBEZIUM, 1, "SRID 3857"),
+        ("e7.csv", "", 1, "row 2: latitude is beyond ±90\n"),
+        ("spark-sparse.parquet", "", 2, "the vectors are sparse"),
+        ("spark-sparse.parquet", "--point-field features.values", 2, "the vectors are sparse"),
+        ("spark-sparse.parquet", "--point-field features.indices", 2, "the vectors are sparse"),
         ("track.gpx", "", 2, "GPX is not read: convert it, as with `ogr2ogr"),
     ],
 )
@@ -91,6 +96,39 @@ def test_an_empty_file_is_an_error(shoal, command):
 
     assert (done.status, done.out) == (2, "")
     assert "standard input: it has no rows" in done.err
+
+
+@pytest.mark.parametrize("op", ["delete", "forget"])
+def test_removals_that_match_nothing_are_counted(shoal, op):
+    Path("in.csv").write_text(f"op,id,x,y\n,a,1,2\n,b,3,4\n{op},A\n{op},b\n{op},c\n")
+    done = shoal("cluster", "in.csv", "--json")
+
+    assert (done.status, orjson.loads(done.out)["points"]) == (0, 1)
+    assert f"2 {op}(s) matched no live point" in done.err
+
+
+@pytest.mark.parametrize("command", ["cluster", "suggest", "send --topics posts"])
+@pytest.mark.parametrize(
+    ("name", "cause", "field", "value"),
+    [
+        ("envelope-kcat.jsonl", "a dump of Kafka records", "'payload' text that holds", "52.5"),
+        ("checkins-no-header.tsv", "there is no header", "'5' number", "22800"),
+        ("embedding-and-extra.csv", "without 'minutes'", "'emb_3' number", "0.20"),
+        ("lat-lon-pair.csv", "in either order", "'Location' text with two numbers", "41.8"),
+        ("wrapped-list.json", "'data' may hold", "'data.stations' list of 3 (object)", "48.8"),
+        ("column-lists.json", "lists of points", "'ids' list of 3 (text)", "0.1"),
+        ("nested-vector.jsonl", "no coordinates", "'response.body.data.0.embedding' list", "doc0"),
+        ("mongo-export.jsonl", "give time-field", "'createdAt.$date' text", "65a0"),
+        ("double-encoded.jsonl", "text with JSON in it", "has no fields", "52.5"),
+    ],
+)
+def test_a_file_in_doubt_stops_and_shows_its_fields(shoal, command, name, cause, field, value):
+    done = shoal(*command.split(), "-", stdin=(INPUTS / name).read_bytes())
+
+    assert (done.status, done.out) == (2, "")
+    assert cause in done.err
+    assert field in " ".join(done.err.split())
+    assert value not in done.err
 
 
 def test_rows_outside_bounds_are_counted(shoal):

@@ -186,7 +186,7 @@ def test_a_bad_row_costs_only_itself(rows, row, cause):
         ("from_lat,from_lon,to_lat,to_lon\n1,2,3,4", "'from_lon', 'to_lon', 'from_lat', 'to_lat'"),
         ("lat,Latitude,lon\n1,2,3", "'lat', 'Latitude' could each be meant"),
         ("lat,lon,lat\n1,2,3", r"'lat \(1\)', 'lat \(3\)'"),
-        ("lat,laenge\n1,2", "unclear which of 'lat', 'laenge'"),
+        ("lat,laenge\n1,2", "unclear which fields are longitude"),
         ("name,town\nAda,Bonn", "no coordinates found"),
         ("id,x,y\n1.23457E+17,1,2", "rounded"),
         ('id,x,y\np1,1,2\n"p2,1,2\np3,1,2\n', "line 3 opens a quote"),
@@ -195,7 +195,7 @@ def test_a_bad_row_costs_only_itself(rows, row, cause):
         ("id,x,y\ncafé,1,2".encode("cp1252"), "not utf-8: set encoding"),
         ("x,y,date\n1,2,25/01/2026\n1,2,01/25/2026\n1,2,01/02/2026", "no clear order"),
         ('<?xml version="1.0"?><kml>', "KML, is not read"),
-        ("Standort,price\n48.1|11.5,9", "'Standort' may hold the point"),
+        ("Standort,price\n48.1|11.5,9", "'Standort' may hold positions"),
         ("emb,price\n[0.1 0.2 ... 0.9],9", "'emb' may hold the point"),
         ("RACEID,acid\n7,0.5", "'RACEID' may be an id"),
         ('{"n":3,"at":{"geo":{"Lat":1,"Lon":2}}}', "'at' may hold the point"),
@@ -246,6 +246,14 @@ def test_a_missing_file_and_an_empty_one(tmp_path):
         ('point,lat,lon\n"(2.0, 1.0)",2,1', {}, [1, 2]),
         ("WKT,name\nPOINT (1 2),a", {}, [1, 2]),
         ('POLYLINE,fare\n"[[1,2],[3,4]]",9', {"metric": "geo-hausdorff"}, [[1, 2], [3, 4]]),
+        ("0,1,2,label\n1.0,2.0,3.0,a", {}, [1, 2, 3]),
+        ("p1,0,1\np2,0.5,0.7", {}, [0, 1]),
+        ("x1,x2,x3,label\n1,2,3,9", {}, [1, 2, 3]),
+        ("x,y,z,tag1,tag2\n1,2,3,a,b", {"metric": "cosine"}, [1, 2, 3]),
+        ("pm10,pm25,ozone\n1,2,3", {}, [1, 2, 3]),
+        ('position,n\n"[1, 200]",9', {}, [1, 200]),
+        ('location,n\n"[1, 2]",9', {"metric": "geo"}, [1, 2]),
+        ('location,n\n"(1, 2)",9', {"metric": "euclidean"}, [1, 2]),
         ("1.5,2,tcp\n1.5,2,udp", {}, [1.5, 2]),
         ("  1.5   2\n  1.5   2", {}, [1.5, 2]),
     ],
@@ -256,7 +264,7 @@ def test_finding_the_point(rows, table, settings, point):
 
 
 def test_a_column_that_is_not_there(rows):
-    with pytest.raises(UsageError, match="id-field names 'key', but the columns are 'id', 'lat'"):
+    with pytest.raises(UsageError, match=r"(?s)id-field names 'key', which .*'id' .*'lat' "):
         rows(CLEAN, id_field="key")
 
 

@@ -66,6 +66,9 @@ def cluster_file(path: str, settings: Settings) -> tuple[LocalPipeline, int]:
     if (replaced := pipeline.count("insert", "replaced")) and not settings.mapping().append:
         did = "row replaced an earlier one" if replaced == 1 else "rows replaced earlier ones"
         say(f"{replaced:,} {did} with the same id")
+    for op in ("delete", "forget"):
+        if absent := pipeline.count(op, "absent"):
+            say(f"{absent:,} {op}(s) matched no live point: ids and subjects must match exactly")
     return pipeline, rows.exit_status()
 
 

@@ -25,17 +25,26 @@ from worker.files.arrays import read_array
 from worker.files.dates import DateReader
 from worker.files.delimited import read_delimited
 from worker.files.json_files import is_json, read_json
+from worker.files.listing import jq_advice
 from worker.files.schema import SchemaAndBatches, metric_of
 from worker.files.source import FileSource
 from worker.files.workbook import read_workbook
 
 _CONVERT = "convert it, as with `ogr2ogr -f GeoJSON out.geojson FILE"
+_TEXT = "it holds text with JSON in it, which has no fields\nTo read the objects"
+_LISTS = "it holds JSON lists, which have no fields\nIf each list is a point"
+_LIST = rb"(?!.*[;|\t])\s*\["  # Not the first of several cells in a row.
 _UNSUPPORTED = {
     rb"BZh[1-9]1AY|\xfd7zXZ|\(\xb5/\xfd": "only gzip is read: unpack it, and pipe it to -",
     rb"(?s)\s*<.*<gpx|\s*<gpx": f"GPX is not read: {_CONVERT} track_points`",
     rb"\s*<(\?xml|kml)": f"XML, such as KML, is not read: {_CONVERT}`",
     rb"SQLite format 3|\0\0\x27\x0a": f"GeoPackages and shapefiles are not read: {_CONVERT}`",
     rb"[^\0]{0,1023}\0": "it holds NUL bytes: if it is text, set encoding, as to utf-16",
+    rb'\s*"\{\\"': jq_advice(_TEXT, "fromjson"),
+    rb'\s*"\[\{\\"': jq_advice(_TEXT, "fromjson | .[]"),
+    rb'\s*\[\s*"\{\\"': jq_advice(_TEXT, ".[] | fromjson"),
+    _LIST + rb"(?!\s*\{)[^]\n]*,.*\]\s*\n\[": jq_advice(_LISTS, "{point: .}"),
+    _LIST + rb"\s*\[[^]]*,": jq_advice(_LISTS, ".[] | {point: .}"),
 }
 
 

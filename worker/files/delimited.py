@@ -17,10 +17,10 @@ from worker.decode.points import PointReader
 from worker.decode.validation import RawColumns
 from worker.errors import UsageError
 from worker.files.dialect import SEPARATORS, Dialect, find_dialect, reader_of
-from worker.files.header import normalized
+from worker.files.header import normalized, pair_column
 from worker.files.inference import infer_schema
 from worker.files.keys import TOTALS_LABEL, KeyColumn
-from worker.files.numbers import NumberReader
+from worker.files.numbers import NumberReader, pair_part
 from worker.files.schema import SchemaAndBatches
 from worker.files.source import in_batches
 
@@ -49,6 +49,8 @@ class _Batch:
         self._indices = {name: index for index, name in enumerate(names)}
 
     def column(self, name: str) -> list[str | None]:
+        if name not in self._indices and (part := pair_column(name, list(self._indices))):
+            return pair_part(self.column(part[0]), part[1])
         cells = map(itemgetter(self._indices[name]), self._rows)
         return [cell or None for cell in map(str.strip, cells)]
 

@@ -11,7 +11,7 @@ from worker.config.mapping import Mapping
 from worker.config.settings import Settings
 from worker.errors import UsageError
 from worker.files.header import KNOWN, normalized, words
-from worker.files.numbers import looks_numeric
+from worker.files.numbers import looks_numeric, pair_of
 from worker.files.schema import named_columns
 
 # On a tie the earlier wins: a comma may also be a decimal mark.
@@ -104,7 +104,7 @@ def _count_known(row: _Row, known: frozenset[str]) -> int:
 
 
 def _is_value(cell: str) -> bool:
-    return looks_numeric(cell) or bool(_WHOLE_POINT.match(cell))
+    return looks_numeric(cell) or bool(_WHOLE_POINT.match(cell) or pair_of(cell))
 
 
 def _is_names(row: _Row, known: frozenset[str]) -> bool:
@@ -209,12 +209,16 @@ def _header_of_numbered(rows: list[_Row], targets: list[int]) -> _Row | None:
 
 
 def _is_column_numbers(rows: list[_Row]) -> bool:
-    """Whether the first row is 0, 1, 2…, as pandas heads an array, after its index columns."""
+    """Whether the first row has 0, 1, 2…, as pandas heads an array, beside any named columns."""
     if len(rows) < 2:
         return False
-    cells = [cell for cell in rows[0].cells if cell and not cell.startswith("Unnamed: ")]
-    return cells == [str(number) for number in range(len(cells))] and (
-        len(cells) > 3
-        or cells != rows[0].cells
-        or all("." in cell for cell in rows[1].cells[-len(cells) :])
-    )
+    first = rows[0].cells
+    places = [place for place, cell in enumerate(first) if looks_numeric(cell)]
+    below = [cell for place, cell in enumerate(rows[1].cells) if place in places[:3]]
+    names = [cell for cell in first if cell and not cell.startswith("Unnamed: ")]
+    has_index = names != first
+    is_counting = [first[place] for place in places] == [*map(str, range(len(places)))]
+    # A row such as p1,0,1 is more likely a point with its id.
+    if not (places and is_counting) or len(places) < min(len(names), 3):
+        return False
+    return len(places) > 3 or has_index or all("." in cell for cell in below)

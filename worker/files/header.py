@@ -33,6 +33,13 @@ def with_word(names: Iterable[str], wanted: Sequence[str]) -> list[str]:
     return [name for name in names if not {normalized(name), *words(name)}.isdisjoint(wanted)]
 
 
+def pair_column(name: str, names: Sequence[str]) -> tuple[str, int] | None:
+    """The column and the place in its pairs that a name such as `location.1` stands for."""
+    column, _, place = name.rpartition(".")
+    is_part = place in ("0", "1") and column in names and name not in names
+    return (column, int(place)) if is_part else None
+
+
 def listed(names: Iterable[str]) -> str:
     shown = [repr(name[:60]) for name in names]
     more = f" and {len(shown) - _MAX_LISTED} more" if len(shown) > _MAX_LISTED else ""
@@ -63,7 +70,7 @@ class ColumnHeader:
             return self.names[int(wanted) - 1]
         if wanted.lower() == "none":
             return None
-        raise UsageError(f"{setting} names {wanted!r}, but the columns are {listed(self.names)}")
+        raise UsageError(f"{setting} names {wanted!r}, which the file does not have")
 
     def resolve_all(self, wanted: Sequence[str], setting: str) -> list[str]:
         """Like `resolve`, and also takes ranges such as `5-11`."""
@@ -75,5 +82,5 @@ class ColumnHeader:
             else:
                 found.append(self.resolve(item, setting))
         if None in found or len(set(found)) < len(found):
-            raise UsageError(f"{setting} must name distinct columns of {listed(self.names)}")
+            raise UsageError(f"{setting} must name distinct columns")
         return [name for name in found if name is not None]

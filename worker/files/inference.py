@@ -1,17 +1,25 @@
-"""Infers a file's schema from the settings, the names of its columns and their first values."""
+"""Infers a file's schema from the settings, the names of its columns and their first values.
+
+Where the file could be read in two ways, it stops, and the message lists the file's fields.
+"""
 
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import groupby, pairwise
 from typing import Any
 
 from algorithms.core.metric import Metric
 from worker.config.settings import Settings
 from worker.decode.fields import Paths
 from worker.decode.geometry import coordinates_of
+from worker.decode.ids import id_text
+from worker.decode.ops import op_of
 from worker.decode.points import vector_of_base64
 from worker.decode.reasons import DecodeError
+from worker.decode.times import time_of
 from worker.errors import UsageError
+from worker.events import INSERT
 from worker.files.header import (
     GEOMETRY,
     LATITUDE,
@@ -21,16 +29,26 @@ from worker.files.header import (
     ColumnHeader,
     listed,
     normalized,
+    pair_column,
     with_word,
     words,
 )
-from worker.files.numbers import looks_numeric
-from worker.files.schema import FileSchema, metric_of
+from worker.files.listing import FirstValues, field_listing, kafka_value_field, object_in
+from worker.files.numbers import looks_numeric, pair_of
+from worker.files.schema import FileSchema, metric_of, named_columns
 
-FirstValues = Callable[[str], Sequence[Any]]  # Of a column, by its name. None is blank.
-
+_NAME_THE_POINT = "set point-field, lon-field and lat-field, or columns"
 _NOT_COORDINATES = re.compile(r"|label|class|cluster|target|y|index|unnamed[0-9]+")
+_PLACE_WORDS = ("location", "loc", "position", "coords", "geo", "gps", "lat", "latlon", "latlng")
 _POSITION_WORDS = (*POINT, *GEOMETRY, "location", "position", "coords", "geohash", "h3", "latlon")
+# An object with any other key may be a whole record, whose id and op would not be read.
+_GEOMETRY_KEYS = frozenset(
+    (*LONGITUDE, *LATITUDE, *"xyz", "type", "coordinates", "crs", "bbox", "srid", "wkb")
+)
+# Names that have no break between their words, such as GPSLatitude and INTPTLAT.
+_AXIS_NAMES = (re.compile(r"(?i)longitude|(lon|lng|long)$"), re.compile(r"(?i)latitude|lat$"))
+_LEAST_EPOCH = 8e8  # Seconds up to 1995.
+_MAX_KEY_COLUMNS = 10  # More columns of whole numbers than this are counts, not keys.
 _POINT_LIKE = re.compile(
     r"[(\[{][-+\s]*\.?\d+[.,\s]"  # Numbers in brackets,
     r"|^[\[{]\D*\d+\D+\d"  # several in a list or an object,
@@ -39,10 +57,23 @@ _POINT_LIKE = re.compile(
 )
 
 
-def infer_schema(names: Sequence[str], values: FirstValues, settings: Settings) -> FileSchema:
-    header, mapping = ColumnHeader(names), settings.mapping()
+def infer_schema(
+    names: Sequence[str], values: FirstValues, settings: Settings, is_json: bool = False
+) -> FileSchema:
+    """With `is_json`, `values` also takes dotted paths."""
     if not names:
         return FileSchema(metric_of(settings), Paths.none())
+    parts = [name for name in named_columns(settings) if pair_column(name, names) and not is_json]
+    known = dict.fromkeys([*names, *parts])
+    try:
+        return _schema([*known], lambda at: values(at) if is_json or at in known else [], settings)
+    except UsageError as error:
+        raise UsageError(f"{error}\n{field_listing(names, values, is_json)}") from None
+
+
+def _schema(names: Sequence[str], values: FirstValues, settings: Settings) -> FileSchema:
+    header = ColumnHeader(names)
+    mapping = settings.mapping()
 
     def column(field: str, named: str | None, *defaults: str) -> str | None:
         setting = f"{field}-field"
@@ -69,13 +100,19 @@ def infer_schema(names: Sequence[str], values: FirstValues, settings: Settings) 
 
     unused = [name for name in names if name not in (*paths.all(), time_of_day)]
     chosen = _point_columns(header, unused, values, settings)
-    if len(chosen) == 1 and not _is_numeric(values(chosen[0])):
-        metric = _metric_of_cells(chosen[0], values(chosen[0]), settings)
-        return FileSchema(metric, paths._replace(point=chosen[0]), time_of_day)
     if not chosen:
-        if paths.op or not any(len(values(name)) for name in names):
+        removals = sum(op_of(op) != INSERT for op in values(paths.op)) if paths.op else 0
+        if 2 * removals >= max(len(values(name)) for name in names):
             return FileSchema(metric_of(settings), paths, time_of_day)
-        raise UsageError(f"no coordinates found in {listed(names)}: set columns or point-field")
+        raise UsageError(f"no coordinates found: {_NAME_THE_POINT}")
+    _require_single_values(paths, chosen if chosen[1:] else [], values)
+    if len(chosen) == 1 and not _is_numeric(cells := values(chosen[0])):
+        _require_dense(chosen[0], values)
+        _require_order(chosen[0], cells, settings)
+        metric = _metric_of_cells(chosen[0], cells, settings)
+        is_packed = bool(cells and vector_of_base64(cells[0]) and not _first_vertices(cells))
+        paths = paths._replace(point=chosen[0])
+        return FileSchema(metric, paths, time_of_day, is_packed=is_packed and not metric.is_geo)
     lon_lat = chosen if mapping.lon_field else _lon_lat(chosen)
     is_geo = len(chosen) == 2 and sorted(lon_lat) == sorted(chosen)
     metric = metric_of(settings, is_geo, len(chosen))
@@ -105,11 +142,13 @@ def _point_columns(
         return header.resolve_all([mapping.lon_field, mapping.lat_field], "lon-field and lat-field")
 
     named = [name for name in unused if normalized(name) in POINT + GEOMETRY]
-    readable = [name for name in unused if _first_vertices(values(name)[:20])]
+    readable = [name for name in unused if _holds_points(name, values(name)[:20])]
     whole = [name for name in readable if name in named] or readable
     if "point" in whole and _first_vertices(values("point")[:20], in_degrees=True):
         return ["point"]
-    if not ((whole or named) and (metric == "cosine" or metric.endswith("hausdorff"))):
+    run = _numbered_run(unused) if metric == "cosine" else []
+    has_vectors = whole or named or (run and _is_numeric(values(run[0])))
+    if not (has_vectors and (metric == "cosine" or metric.endswith("hausdorff"))):
         exact = [header.find(LONGITUDE, "lon-field"), header.find(LATITUDE, "lat-field")]
         if all(exact):
             return list(filter(None, exact))
@@ -124,39 +163,152 @@ def _point_columns(
         axes = [header.find([axis], "columns") for axis in "xyz"]
         if axes[0] and axes[1]:
             return list(filter(None, axes[:2] if metric == "geo" else axes))
+    if kafka_value_field(header.names):
+        raise UsageError("it is a dump of Kafka records: save their values as JSON Lines")
     if len(whole := whole or [name for name in named if not _is_numeric(values(name))]) > 1:
-        raise UsageError(f"the columns {listed(whole)} all hold points: set point-field")
-    return whole or _numeric_columns(unused, values, metric)
+        if all(words(name)[-1:] in (["indices"], ["values"]) for name in whole):
+            _require_dense(whole[0], values)
+        raise UsageError(f"{listed(whole)} could each hold the point: set point-field")
+    return whole or _numeric_columns(header.names, unused, values, settings)
 
 
-def _numeric_columns(names: list[str], values: FirstValues, metric: str) -> list[str]:
-    """The numeric columns that are not keys or labels, unless another could be the point."""
-    numeric = [name for name in names if _is_numeric(values(name))]
+def _numeric_columns(
+    names: Sequence[str], unused: list[str], values: FirstValues, settings: Settings
+) -> list[str]:
+    """The numeric columns that are not keys or labels, unless the point may be something else."""
+    numeric = [name for name in unused if _is_numeric(values(name))]
     chosen = [
         name
         for name in numeric
         if not _NOT_COORDINATES.fullmatch(normalized(name)) and words(name)[-1] not in ("id", "key")
     ]
+    if not chosen:
+        return []
     others = [
         name
-        for name in sorted({*names} - {*numeric})
+        for name in sorted({*unused} - {*numeric})
         if with_word([name], _POSITION_WORDS) or any(map(_is_point_like, values(name)[:20]))
     ]
-    if chosen and others:
+    for name in others:
+        _require_order(name, values(name), settings)
+    if others:
+        raise UsageError(f"{listed(others)} may hold the point: {_NAME_THE_POINT}")
+    whole = [name for name in chosen if _is_whole(values(name)[:200])]
+    for name in whole:
+        numbers = [float(str(value)) for value in values(name)[:200]]
+        counts_rows = name == names[0] and len(chosen) > 2 and _counts_up(numbers)
+        if counts_rows or normalized(name).endswith(("id", "key")) or min(numbers) > _LEAST_EPOCH:
+            raise UsageError(f"{name!r} may be an id or a time: set columns to the coordinates")
+    if list(names) == [str(number + 1) for number in range(len(names))]:
+        if 0 < len(whole) <= min(len(chosen) - 2, _MAX_KEY_COLUMNS):
+            raise UsageError(
+                f"there is no header, and the whole numbers in {listed(whole)} may be ids or "
+                "labels: set columns, or lon-field and lat-field, to the coordinates' numbers"
+            )
+    elif 0 < len(run := _numbered_run(chosen)) < len(chosen):
+        example = _as_ranges(names, {*run})
         raise UsageError(
-            f"{listed(others)} may hold the point, in a form that is not read. The columns are "
-            f"{listed(names)}: set point-field, or columns for the numeric ones to cluster"
+            f"{run[0]!r} to {run[-1]!r} may be the point, without "
+            f"{listed(name for name in chosen if name not in run)}: set columns, as to {example}"
         )
-    for name in chosen:
-        is_whole = all(str(value).isdecimal() for value in values(name)[:200])
-        if is_whole and normalized(name).endswith(("id", "key")):  # RACEID, but also GRID.
-            raise UsageError(f"{name!r} may be an id: set columns to some of {listed(names)}")
-    if chosen and (metric == "geo" or (_lon_lat(names) and not metric)):
+    has_axis = _lon_lat(unused) or all(any(map(axis.search, chosen)) for axis in _AXIS_NAMES)
+    if settings.metric == "geo" or (has_axis and not settings.metric):
         raise UsageError(
-            f"it is unclear which of {listed(names)} are longitude and latitude: "
-            "set lon-field and lat-field, or columns"
+            "it is unclear which fields are longitude and latitude: set lon-field and lat-field"
         )
     return chosen
+
+
+def _numbered_run(names: list[str]) -> list[str]:
+    """The most names that differ only in a number that counts up, as `emb_0` and `emb_1` do."""
+    runs: dict[str, dict[int, str]] = {}
+    for name in names:
+        if match := re.fullmatch(r"(.*?)(\d{1,9})(\D*)", name):
+            runs.setdefault(f"{match[1]}#{match[3]}", {})[int(match[2])] = name
+    counted = (run for run in runs.values() if min(run) + 1 in run)
+    return list(max(counted, key=len, default={}).values())
+
+
+def _as_ranges(names: Sequence[str], wanted: set[str]) -> str:
+    """The wanted columns as `columns` takes them, such as `3-6,8-9`."""
+    groups = groupby(range(1, len(names) + 1), lambda number: names[number - 1] in wanted)
+    spans = [list(numbers) for is_wanted, numbers in groups if is_wanted]
+    return ",".join(f"{span[0]}-{span[-1]}" for span in spans)
+
+
+def _is_whole(values: Sequence[Any]) -> bool:
+    return all(str(value).removeprefix("-").isdecimal() for value in values)
+
+
+def _counts_up(numbers: list[float]) -> bool:
+    return len(numbers) >= 5 and all(after == before + 1 for before, after in pairwise(numbers))
+
+
+def _require_single_values(paths: Paths, axes: list[str], values: FirstValues) -> None:
+    """Stop at fields that hold only lists or objects, for which every row would be rejected."""
+
+    def is_nested(name: str, read: Callable[[Any], Any]) -> bool:
+        for value in values(name)[:20]:
+            with suppress(DecodeError):
+                if not isinstance(value, list | dict) or read(value) is not None:
+                    return False
+        return bool(values(name))
+
+    fields = paths.by_field()
+    readers: dict[str, Callable[[Any], Any]] = {"id": id_text, "subject": id_text, "time": time_of}
+    nested = {
+        f"{field}-field": name
+        for field, read in readers.items()
+        for name in fields.get(field, ())
+        if is_nested(name, read)
+    }
+    # A coordinate may be a decimal, which Kafka Connect writes as an object with a scale.
+    if axes and is_nested(axes[0], lambda value: "scale" in value or None):
+        is_pair = len(axes) == 2
+        nested |= {"lon-field": axes[0], "lat-field": axes[1]} if is_pair else {"columns": axes[0]}
+    if nested:
+        raise UsageError(
+            f"each value of {listed(nested.values())} is a list or an object: "
+            f"give {', '.join(nested)} a path that has one value"
+        )
+
+
+def _require_dense(name: str, values: FirstValues) -> None:
+    """Stop at either half of a sparse vector, as Spark and vector databases write one."""
+    stem = re.sub(r"(indices|values)$", "", name)
+    if stem != name and any(values(f"{stem}indices")) and any(values(f"{stem}values")):
+        raise UsageError(
+            f"the vectors are sparse, as {stem + 'indices'!r} shows: save them as dense lists"
+        )
+
+
+def _require_order(name: str, cells: Sequence[Any], settings: Settings) -> None:
+    """Stop at pairs that may be positions in degrees, if nothing says which is the latitude."""
+    pairs = [pair_of(cell) for cell in cells[:200]]
+    if not (pairs and pairs[0]) or name.endswith(".coordinates"):
+        return
+    is_list = isinstance(cells[0], list) or cells[0][0] in "[{"
+    is_named = settings.mapping().point_field or settings.file.columns
+    if settings.metric is None:
+        is_doubtful = not is_list or (not is_named and bool(with_word([name], _PLACE_WORDS)))
+    elif settings.metric == "geo":
+        is_doubtful = not is_list or bool(re.search("lat(itude)?(lon|lng)", normalized(name)))
+    else:
+        return
+    with suppress(ValueError):
+        if is_doubtful and all(abs(float(each)) <= 180 for pair in pairs for each in pair or ()):
+            raise UsageError(
+                f"{name!r} may hold positions, in either order. If latitude is first, set "
+                f"lat-field to {name + '.0'!r} and lon-field to {name + '.1'!r}; if not, the "
+                "reverse. For points in a plane, set columns to both"
+            )
+
+
+def _holds_points(name: str, cells: Sequence[Any]) -> bool:
+    if words(name)[-1:] == ["ids"] or (found := _first_vertices(cells)) is None:
+        return False
+    keys = object_in(found[0]) or ()
+    return _GEOMETRY_KEYS.issuperset(keys) or bool(with_word([name], _POSITION_WORDS))
 
 
 def _lon_lat(names: list[str]) -> list[str]:
@@ -193,12 +345,17 @@ def _metric_of_cells(name: str, cells: Sequence[Any], settings: Settings) -> Met
                 f"the vectors in {name!r} are cut short with '...': save them as lists"
             )
         vector = vector_of_base64(cells[0]) if cells and not is_geo else None
+        if cells and isinstance(cells[0], dict) and _GEOMETRY_KEYS.isdisjoint(cells[0]):
+            raise UsageError(f"{name!r} holds objects that are not points: {_NAME_THE_POINT}")
         return metric_of(settings, is_geo, len(vector) if vector else None)
     cell, vertices = found
     is_nested = isinstance(vertices[0], list)
     is_list = isinstance(cell, list) or str(cell)[:1] == "["
     if is_nested and (is_list or len(vertices) > 1) and settings.metric is None:
-        raise UsageError(f"{name!r} holds trajectories: set metric to geo-hausdorff or hausdorff")
+        raise UsageError(
+            f"{name!r} holds lists of points: if each is a trajectory, "
+            "set metric to geo-hausdorff or hausdorff"
+        )
     is_planar = isinstance(cell, dict) and "x" in cell and "wkb" not in cell
     is_geo = name.endswith(".coordinates") or (is_nested and not is_list and not is_planar)
     return metric_of(settings, is_geo, len(vertices[0] if is_nested else vertices))

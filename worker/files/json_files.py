@@ -140,5 +140,6 @@ def _schema(records: list[Record], settings: Settings) -> FileSchema:
     for key, name in defaults.items():
         if name in names and not getattr(mapping, key):
             mapping = mapping.overridden({key: name})
-    schema = infer_schema(list(names), values, replace(settings, default_mapping=mapping))
+    settings = replace(settings, default_mapping=mapping)
+    schema = infer_schema(list(names), values, settings, is_json=True)
     return schema._replace(has_strict_times=schema.paths.time in ("ts", None))

@@ -22,6 +22,8 @@ _TYPOGRAPHY = str.maketrans({"−": "-", "’": "'", "\xa0": " ", "\u202f": " ",
 _TO_ONES = str.maketrans("23456789", "1" * 8)
 _LOOSE = re.compile(r"[-+]?[.,]?[0-9][0-9.,' ]*([eE][-+]?[0-9]+)?( ?[NSEW])?")
 _SIDED = re.compile(r"([0-9][0-9.,]*) ?([NSEW])")
+_NUMBER = r"([-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
+_PAIR = re.compile(rf"[(\[{{]?\s*{_NUMBER}\s*[,;|\s]\s*{_NUMBER}\s*[)\]}}]?")
 _OTHER_MARK = {".": ",", ",": "."}
 _MARK_NAMES = {".": "point", ",": "comma"}
 
@@ -30,6 +32,21 @@ def looks_numeric(value: Any) -> bool:
     if isinstance(value, str):
         return bool(_LOOSE.fullmatch(value.translate(_TYPOGRAPHY)))
     return type(value) in (int, float, Decimal)
+
+
+def pair_of(value: Any) -> Sequence[Any] | None:
+    """The two numbers in a list, or in text such as `(41.8, -87.6)`, as they are written."""
+    if isinstance(value, list):
+        return value if len(value) == 2 and all(map(looks_numeric, value)) else None
+    match = _PAIR.fullmatch(value) if isinstance(value, str) else None
+    # Without brackets or a decimal point, as in 41,8, it may be one number.
+    return match.groups() if match and (value[0] in "([{" or "." in match[2]) else None
+
+
+def pair_part(cells: Sequence[Any], place: int) -> list[Any]:
+    """The first or second number of each cell. A cell that is no pair gives no number."""
+    pairs = ((cell, pair_of(cell)) for cell in cells)
+    return [pair[place] if pair else None if cell is None else "?" for cell, pair in pairs]
 
 
 def _pattern(mark: str, separators: str) -> re.Pattern[str]:

@@ -19,8 +19,9 @@ from worker.decode.geometry import require_degrees
 from worker.decode.points import PointReader, RawPoints
 from worker.decode.validation import RawColumns
 from worker.errors import UsageError
+from worker.files.header import pair_column
 from worker.files.inference import infer_schema
-from worker.files.numbers import NumberReader
+from worker.files.numbers import NumberReader, pair_part
 from worker.files.schema import FileSchema, SchemaAndBatches
 from worker.files.source import BATCH_BYTES, BATCH_ROWS, FileSource
 
@@ -40,9 +41,12 @@ def read_parquet(source: FileSource, settings: Settings) -> SchemaAndBatches:
     names = _flattened(file.schema_arrow.empty_table()).column_names
     names = [name for name in names if not name.startswith(_PANDAS_INDEX)]
 
+    def stored(name: str) -> str:
+        return (pair_column(name, names) or [name])[0]
+
     @functools.cache
     def values(name: str) -> list[Any]:
-        for batch in file.iter_batches(_SAMPLE_ROWS, columns=[name], use_threads=False):
+        for batch in file.iter_batches(_SAMPLE_ROWS, columns=[stored(name)], use_threads=False):
             if found := _values(_column(_flattened(batch), name).drop_null()):
                 return found
         return []
@@ -52,7 +56,8 @@ def read_parquet(source: FileSource, settings: Settings) -> SchemaAndBatches:
     for name, crs in geometries.items():
         if schema.metric.is_geo and {name, f"{name}.x"} & {*schema.paths.all()}:
             _require_geographic(crs)
-    used = [name for name in names if name in (*schema.paths.all(), schema.time_of_day)]
+    wanted = {*map(stored, schema.paths.all()), schema.time_of_day}
+    used = [name for name in names if name in wanted]
     source.row_count = file.metadata.num_rows
 
     def batches() -> Iterator[RawColumns]:
@@ -117,6 +122,9 @@ def _flattened(data: pa.Table | pa.RecordBatch) -> pa.Table:
 
 
 def _column(table: pa.Table, name: str) -> pa.Array:
+    if part := pair_column(name, table.column_names):
+        numbers = pair_part(_column(table, part[0]).to_pylist(), part[1])
+        return pa.array([None if each is None else str(each) for each in numbers], pa.string())
     if len(table.schema.get_all_field_indices(name)) != 1:
         raise UsageError(f"more than one column is named {name!r}")
     return table[name].combine_chunks()

@@ -18,6 +18,7 @@ class FileSchema(NamedTuple):
     paths: Paths
     time_of_day: str | None = None  # A second column, if `paths.time` holds only the date.
     has_strict_times: bool = False  # Only ISO 8601 and epochs, as on a topic.
+    is_packed: bool = False  # The points are bytes or base64, which do not state their type.
 
     @property
     def has_ids(self) -> bool:
@@ -43,6 +44,8 @@ class FileSchema(NamedTuple):
             fields["time"] += (self.time_of_day,)
         for field, names in fields.items():
             parts.append(f"{_PLURALS.get(field, field + 's')} from {listed(names)}")
+        if self.is_packed:
+            parts.append(f"the bytes of each point read as {metric.dimensions} float32")
         return "; ".join(parts if self.has_ids else [*parts, "rows numbered from 1"])
 
 
