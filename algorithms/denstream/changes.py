@@ -23,6 +23,7 @@ class Change(NamedTuple):
     label: int
     others: list[int]  # The labels that merged into `label`, or that split off it.
     weight: float
+    rebuilt: bool  # A rebuild or a change of settings may be its only cause.
 
 
 class Track(NamedTuple):
@@ -37,6 +38,7 @@ class Track(NamedTuple):
     unstable_until_us: int = 0  # It has lately split, or come back.
     held_until_us: int | None = None  # None if it is in the answer.
     inside: int = NO_LABEL  # While it is held: the hotspot that has its points.
+    is_held_by_rebuild: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,23 +75,25 @@ class ChangeTracker:
         self._others: dict[tuple[str, int], list[int]] = {}
 
     def follow(
-        self, weights: dict[int, float], overlaps: Overlaps, is_comparable: bool
+        self, weights: dict[int, float], overlaps: Overlaps, is_rebuilt: bool
     ) -> tuple[History, list[Change]]:
         """`weights` has each cluster's by its label, in the order of the clusters.
 
-        Unless the weights are comparable with the last ones, they do not count as growth.
+        After a rebuild, a difference from the last weights does not count as growth.
         """
         old, self._weights = self._last.tracks, weights
         self._tracks = {label: old[label] for label in weights if label in old}
         for label in [label for label in self._tracks if old[label].held_until_us is not None]:
             self._come_back(label)
         if weights.keys() != old.keys():
-            self._add_and_remove(overlaps)
-        tracks = self._aged(is_comparable)
-        changes = [
-            Change(change, label, others, (old if change == "ended" else tracks)[label].weight)
-            for (change, label), others in self._others.items()
-        ]
+            self._add_and_remove(overlaps, is_rebuilt)
+        tracks = self._aged(is_comparable=not is_rebuilt)
+        changes = []
+        for (change, label), others in self._others.items():
+            lost = {"ended": [label], "merged": others}.get(change, [])
+            rebuilt = is_rebuilt or any(old[each].is_held_by_rebuild for each in lost)
+            weight = (old if change == "ended" else tracks)[label].weight
+            changes.append(Change(change, label, others, weight, rebuilt))
         return History(tracks, self._clock_us), changes
 
     def growth(self, track: Track) -> float:
@@ -97,7 +101,7 @@ class ChangeTracker:
         least_minutes = -self._period * math.expm1(-1 / self._period)
         return math.expm1(track.log_change / max(track.minutes, least_minutes))
 
-    def _add_and_remove(self, overlaps: Overlaps) -> None:
+    def _add_and_remove(self, overlaps: Overlaps, is_rebuilt: bool) -> None:
         old, labels = self._last.tracks, [*self._weights, NO_LABEL]
         sources: dict[int, dict[int, float]] = defaultdict(dict)
         targets: dict[int, dict[int, float]] = defaultdict(dict)
@@ -110,7 +114,7 @@ class ChangeTracker:
                 self._add(label, sources[label])
         for label in old:
             if label not in self._weights:
-                self._remove(label, targets[label])
+                self._remove(label, targets[label], is_rebuilt)
 
     def _add(self, label: int, sources: dict[int, float]) -> None:
         """`sources` has the weight that the hotspot took from each of those that are still here."""
@@ -125,7 +129,7 @@ class ChangeTracker:
             self._tracks[label] = Track(self._clock_us, weight, log_change)
             self._others["appeared", label] = []
 
-    def _remove(self, label: int, targets: dict[int, float]) -> None:
+    def _remove(self, label: int, targets: dict[int, float], is_rebuilt: bool) -> None:
         """`targets` has the weight that is left of the hotspot: in each other one, and in noise."""
         track, left = self._last.tracks[label], sum(targets.values())
         if left < self._min_weight / 2:
@@ -138,7 +142,7 @@ class ChangeTracker:
             is_held = self._now_us < track.held_until_us
         else:
             is_held = inside == NO_LABEL or self._are_unstable(track, self._tracks[inside])
-            track = track._replace(held_until_us=self._hold_until_us)
+            track = track._replace(held_until_us=self._hold_until_us, is_held_by_rebuild=is_rebuilt)
         if is_held:
             self._tracks[label] = track._replace(inside=inside)
         elif inside == NO_LABEL:
@@ -148,7 +152,9 @@ class ChangeTracker:
 
     def _come_back(self, label: int) -> None:
         track = self._tracks[label]
-        self._tracks[label] = track._replace(held_until_us=None, inside=NO_LABEL)
+        self._tracks[label] = track._replace(
+            held_until_us=None, inside=NO_LABEL, is_held_by_rebuild=False
+        )
         if track.inside in self._tracks:
             self._mark_unstable(label, track.inside)
 
@@ -177,7 +183,8 @@ class ChangeTracker:
             if is_comparable and label not in self._regrouped:
                 log_change += math.log(weight / track.weight) * share
                 minutes += gone * self._period
-            aged[label] = Track(track.first_seen_us, weight, log_change, minutes, *track[4:])
+            first_seen_us = track.first_seen_us or self._clock_us  # It is 0 before any clock.
+            aged[label] = Track(first_seen_us, weight, log_change, minutes, *track[4:])
         return aged
 
 

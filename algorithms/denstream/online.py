@@ -49,16 +49,26 @@ class SlotColumns(NamedTuple):
 
 @loop
 def apply_journal(
-    pool: MicroClusterPool, params: OnlineParameters, points: SlotColumns, journal: Array
+    pool: MicroClusterPool,
+    params: OnlineParameters,
+    points: SlotColumns,
+    journal: Array,
+    clocks_us: Array,
 ) -> int:
-    """Apply entries until one may need a row and none is free. Returns how many were applied."""
+    """Apply entries until one may need a row and none is free. Returns how many were applied.
+
+    The clock moves to each added point's time, and to each entry's `clocks_us` if there are any.
+    """
     for done in range(len(journal)):
         _prefetch_ahead(points, journal, done)
         is_added = journal[done] >= 0
         slot = journal[done] if is_added else ~journal[done]
         point, time_us = points.vectors[slot], points.times_us[slot]
-        if is_added and time_us > pool.counters[CLOCK]:
-            advance(pool, params, time_us)
+        clock_us = time_us if is_added else pool.counters[CLOCK]
+        if len(clocks_us):
+            clock_us = max(clock_us, clocks_us[done])
+        if clock_us > pool.counters[CLOCK]:
+            advance(pool, params, clock_us)
         weight, epochs = _weigh(params, time_us, pool.counters[CLOCK])
         if not is_added:
             row = row_of(pool, points.handles[slot])

@@ -25,6 +25,7 @@ from algorithms.denstream.summary import DenStreamSummary, max_micro_clusters, m
 from algorithms.model import Work
 
 _FIRST_CAPACITY = 64
+_NO_CLOCKS = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class DenStreamShard:
         )
         self._pool = MicroClusterPool.empty(table.metric, radius, shards, _FIRST_CAPACITY)
         self._handles = np.zeros(0, np.int64)
+        self._waiting = np.zeros(0, np.int32)  # The slots of points that are ahead of the clock.
         self._part_of_row = self._dumped_of_row = self._numbered(self._pool.used_rows)
 
     @property
@@ -68,16 +70,38 @@ class DenStreamShard:
         return None if clock_us == NO_CLOCK else clock_us
 
     def apply(self, journal: Array) -> None:
-        points = self._points()
-        while (done := online.apply_journal(self._pool, self._params, points, journal)) < len(
-            journal
-        ):
-            journal = journal[done:]
-            self._grow_or_evict()
-        self.work.distance_evaluations = int(self._pool.grid.evaluations[0])
+        """Apply a batch in which each added point moves the clock to its own time."""
+        self._apply(journal, _NO_CLOCKS)
+
+    def follow(self, journal: Array, clocks_us: Array) -> None:
+        """Apply a batch of a stream that has a clock of its own, which is given for each entry.
+
+        A point that is ahead of that clock would fade all others. It stays in no micro-cluster
+        until the clock reaches it.
+        """
+        if not self._params.half_life_us or not len(journal):
+            self._apply(journal, _NO_CLOCKS)
+            return
+        clocks_us = np.maximum(clocks_us, self._pool.counters[CLOCK])
+        is_ahead = self._table.times_us[np.maximum(journal, ~journal)] > clocks_us
+        last_us = clocks_us[-1]
+        if is_ahead.any():
+            ahead = journal[is_ahead]
+            waiting = np.concatenate([self._waiting, ahead[ahead >= 0]])
+            self._waiting = np.setdiff1d(waiting, ~ahead[ahead < 0], assume_unique=True)
+            journal = journal[~is_ahead]
+            clocks_us = clocks_us[~is_ahead]
+        if len(reached := self._take_reached(last_us)):
+            times_us = self._table.times_us[reached]
+            positions = np.searchsorted(clocks_us, times_us)
+            journal = np.insert(journal, positions, reached)
+            clocks_us = np.insert(clocks_us, positions, times_us)
+        self._apply(journal, clocks_us)
 
     def advance(self, clock_us: int) -> None:
-        """Fade and prune up to the stream's clock."""
+        """Fade and prune up to the stream's clock, and add the points that it reaches."""
+        if len(reached := self._take_reached(clock_us)):
+            self._apply(reached, _NO_CLOCKS)
         if clock_us > self._pool.counters[CLOCK]:
             online.advance(self._pool, self._params, clock_us)
 
@@ -137,6 +161,29 @@ class DenStreamShard:
         handles = self._pool.headers["handle"][memberships]
         points.handles[slots] = np.where(memberships == NONE, NO_HANDLE, handles)
         online.restore_members(self._pool, self._params, points, np.array(slots, np.int32))
+        if self._params.half_life_us:
+            ahead = slots[self._table.times_us[slots] > self._pool.counters[CLOCK]]
+            self._waiting = np.concatenate([self._waiting, ahead], dtype=np.int32)
+
+    def _apply(self, journal: Array, clocks_us: Array) -> None:
+        points = self._points()
+        while True:
+            done = online.apply_journal(self._pool, self._params, points, journal, clocks_us)
+            if done == len(journal):
+                break
+            journal = journal[done:]
+            clocks_us = clocks_us[done:]
+            self._grow_or_evict()
+        self.work.distance_evaluations = int(self._pool.grid.evaluations[0])
+
+    def _take_reached(self, clock_us: int) -> Array:
+        """End the wait of the points that are not after `clock_us`. Returns them, oldest first."""
+        if not len(self._waiting):
+            return self._waiting
+        is_reached = self._table.times_us[self._waiting] <= clock_us
+        reached = self._waiting[is_reached]
+        self._waiting = self._waiting[~is_reached]
+        return reached[np.lexsort((self._table.ranks[reached], self._table.times_us[reached]))]
 
     def _rows(self, slots: Array) -> Array:
         return self._pool.rows_of(self._handles[slots])

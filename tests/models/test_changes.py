@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.events import insert
+from tests.events import delete, insert
 from tests.models.crowds import START_S, Watcher, crowd, removal, replay
 from tests.pipeline.rig import NOW_MS, REBUILD_AFTER_S
 from tests.schemas import validate
@@ -104,6 +104,51 @@ def test_hotspots_that_a_larger_radius_joins_are_merged():
     watcher.rig.restart(radius="10")
     assert watcher.step() == [("merged", 0, 1)]
     assert [change["rebuilt"] for change in watcher.changes] == [False, False, True]
+
+
+@pytest.mark.parametrize("change", [{"half_life": "1h"}, {"min_weight": 30}, {"reach": 10}])
+def test_a_change_of_settings_is_no_growth_and_its_changes_say_so(watcher, change):
+    old = {"ts": START_S - 3600}
+    watcher.step(*crowd("a", (0, 0), 40, 0.1), *crowd("b", (4, 0), 25, 0.1))
+    watcher.step(*crowd("c", (30, 0), 15, 0.1, **old), *crowd("d", (60, 0), 80, 0.1, **old))
+    growth, seen = (
+        {at: each["growth"] for at, each in watcher.hotspots.items()},
+        len(watcher.changes),
+    )
+    watcher.rig.restart(**change)
+    changes = watcher.step() + watcher.step(wait_s=3600)
+
+    assert changes
+    assert all(change["rebuilt"] for change in watcher.changes[seen:])
+    for label, hotspot in watcher.hotspots.items():
+        assert (hotspot["growth"] > 0, hotspot["growth"] < 0) == (growth[label] > 0, False)
+    assert len(watcher.step(*crowd("e", (90, 0), 50, 0.1))) == 1
+    assert not watcher.changes[-1]["rebuilt"]
+
+
+@pytest.mark.parametrize("how", ["reshard", "groups off"])
+def test_what_changes_with_the_shards_or_the_groups_of_a_small_group_is_rebuilt(how):
+    watcher = Watcher(is_small_group=True, shards=2)
+    watcher.step(*LEFT)
+    watcher.step(*RIGHT)
+    if how == "reshard":
+        watcher.rig.reshard(3)
+    else:
+        del watcher.rig.flags["group_field"]
+        watcher.rig.configure()
+    watcher.step(*crowd("e", (90, 0), 50, 0.1))
+
+    assert [change["rebuilt"] for change in watcher.changes] == [False, False, True]
+
+
+def test_a_large_group_whose_points_are_all_deleted_ends_for_real():
+    watcher, events = Watcher(is_small_group=True), crowd("a", (0, 0), 6000, 0.1)
+    watcher.step(*events)
+    watcher.step(*crowd("b", (0, 0), 1, 0.1))
+
+    assert watcher.rig.shards[0].groups.is_large("")
+    assert watcher.step(*removal(events), delete("b0")) == [("ended", 0)]
+    assert not watcher.changes[-1]["rebuilt"]
 
 
 def test_shards_that_rebuild_in_turn_are_not_taken_for_a_small_group():

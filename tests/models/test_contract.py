@@ -17,7 +17,7 @@ from worker import models
 from worker.config.option import setting
 from worker.config.values import Number
 from worker.models.model import Answer, Model
-from worker.pipeline import config
+from worker.pipeline import config, shard_groups
 from worker.web import assign
 
 
@@ -81,8 +81,18 @@ def name(request, monkeypatch):
     return request.param
 
 
-def rig_for(name, **flags):
-    return Rig(models=name, radius="300km", half_life="1h", **flags)
+@pytest.fixture(params=["no groups", "small groups", "large groups"])
+def rig_for(request, monkeypatch):
+    """With groups, the tests look at the group "", and every fifth point is in another."""
+    grouping = {} if request.param == "no groups" else {"group_field": "city"}
+    if request.param == "large groups":
+        monkeypatch.setattr(shard_groups, "_LARGE_NUMBERS", 0)
+        monkeypatch.setattr(shard_groups, "_LEAST_LARGE_POINTS", 40)
+
+    def new_rig(name, **flags):
+        return Rig(**{"models": name, "radius": "300km", "half_life": "1h"} | grouping | flags)
+
+    return new_rig
 
 
 def section(rig, name):
@@ -94,11 +104,11 @@ def section(rig, name):
     return found | {"clusters": sorted(found["clusters"], key=orjson.dumps)}
 
 
-EVENTS = scattered(600, seed=1)
+EVENTS = [each | {"city": None if n % 5 else "x"} for n, each in enumerate(scattered(600, seed=1))]
 
 
 @pytest.mark.parametrize("shards", [1, 3])
-def test_no_points_give_no_clusters(name, shards):
+def test_no_points_give_no_clusters(rig_for, name, shards):
     rig = rig_for(name, shards=shards)
     empty = section(rig, name)
     rig.read(*EVENTS)
@@ -109,7 +119,7 @@ def test_no_points_give_no_clusters(name, shards):
     assert empty["clusters"] == []
 
 
-def test_batching_changes_nothing(name):
+def test_batching_changes_nothing(rig_for, name):
     events = [*EVENTS, *(delete(event["id"]) for event in EVENTS[::3])]
     at_once, in_batches = rig_for(name), rig_for(name)
     at_once.read(*events)
@@ -119,8 +129,36 @@ def test_batching_changes_nothing(name):
     assert section(in_batches, name) == section(at_once, name)
 
 
+def churn(seed):
+    """Late points, replacements, moves and deletes. The groups grow, shrink and grow again."""
+    rng, events = random.Random(seed), []
+    for step, event in enumerate(scattered(1200, seed)):
+        late_s, city = rng.choice([0, 0, rng.randrange(200)]), rng.choice([None, None, "x"])
+        id_ = f"p{rng.randrange(300)}"
+        events.append(event | {"id": id_, "ts": event["ts"] - late_s, "city": city})
+        if rng.random() < 0.2:
+            events.append(delete(f"p{rng.randrange(300)}"))
+        if step == 800:
+            events += [delete(f"p{n}") for n in range(295)]
+    return events
+
+
+@pytest.mark.parametrize("window", ["none", "250s"])
+@pytest.mark.parametrize("seed", range(2))
+def test_batching_changes_nothing_under_churn(rig_for, name, seed, window):
+    events, sections = churn(seed), []
+    for size in (len(events), 211, 7):
+        rig = rig_for(name, half_life="100s", min_weight=4, beta=0.5, window=window)
+        for start in range(0, len(events), size):
+            rig.read(*events[start : start + size])
+        sections.append(section(rig, name))
+
+    assert sections[0]["clusters"]
+    assert sections[0] == sections[1] == sections[2]
+
+
 @pytest.mark.parametrize("shards", [1, 3])
-def test_a_rebuild_leaves_no_trace_of_deleted_points_or_of_order(name, shards):
+def test_a_rebuild_leaves_no_trace_of_deleted_points_or_of_order(rig_for, name, shards):
     sections = []
     for seed in (2, 3):
         rig, extra = rig_for(name, shards=shards), scattered(300, seed, prefix="x")
@@ -135,7 +173,7 @@ def test_a_rebuild_leaves_no_trace_of_deleted_points_or_of_order(name, shards):
 
 
 @pytest.mark.parametrize("how", ["restore", "copy"])
-def test_a_restored_or_copied_model_goes_on_alike(name, how):
+def test_a_restored_or_copied_model_goes_on_alike(rig_for, name, how):
     steady, other = rig_for(name, shards=2), rig_for(name, shards=2)
     for rig in (steady, other):
         rig.read(*EVENTS[:400], *(delete(event["id"]) for event in EVENTS[:100]))
@@ -152,24 +190,25 @@ def test_a_restored_or_copied_model_goes_on_alike(name, how):
 
 
 @pytest.mark.parametrize("shards", [1, 2, 5])
-def test_every_shard_count_labels_every_point_with_a_published_cluster(name, shards):
+def test_every_shard_count_labels_every_point_with_a_published_cluster(rig_for, name, shards):
     rig = rig_for(name, shards=shards)
     rig.read(*EVENTS, insert("alone", (100, 85), ts=EVENTS[0]["ts"]))
     labels, snapshot = rig.labels(name), rig.snapshot()
+    events = [each for each in EVENTS if not (rig.config.has_groups and each["city"])]
     field = models.model_class(name).label_field
     published = {cluster[field] for cluster in snapshot[name]["clusters"]}
-    body = orjson.dumps({"points": [event["point"] for event in EVENTS]})
+    body = orjson.dumps({"points": [event["point"] for event in events]})
     assigned = [each[name][field] for each in assign.assign(snapshot, body)["assignments"]]
 
     assert len(labels) == 601
-    assert set(labels.values()) - {-1} == published
+    assert {labels[id_] for id_ in ("alone", *(each["id"] for each in events))} - {-1} == published
     assert (
-        np.mean([labels[event["id"]] == at for event, at in zip(EVENTS, assigned, strict=True)])
+        np.mean([labels[event["id"]] == at for event, at in zip(events, assigned, strict=True)])
         > 0.9
     )
 
 
-def test_a_model_that_is_turned_on_is_built_from_the_stored_points(name):
+def test_a_model_that_is_turned_on_is_built_from_the_stored_points(rig_for, name):
     late, fresh = rig_for("kcenter,kmeans", shards=2), rig_for(name, shards=2)
     for rig in (late, fresh):
         rig.read(*EVENTS)

@@ -177,3 +177,16 @@ def test_hotspots_end_when_their_model_or_their_group_is_turned_off(change):
     rig.publish()
 
     assert [each["change"] for each in rig.changes if each["group"] == "x"] == ["appeared", "ended"]
+
+
+def test_a_large_group_of_growing_trajectories_is_clustered_as_if_alone():
+    flags = {"metric": "hausdorff", "append": True}
+    rigs, rng = [grouped(**flags), Rig(**flags)], random.Random(0)
+    for _ in range(6):
+        events = [insert(rng.randrange(30), (rng.random(), rng.random())) for _ in range(60)]
+        events.insert(30, delete(rng.randrange(30)))
+        for rig in rigs:
+            rig.read(*events)
+
+        assert rigs[0].snapshot()["kcenter"] == rigs[1].snapshot()["kcenter"]
+    assert rigs[0].shards[0].groups.is_large("")

@@ -55,7 +55,8 @@ class MemberModel(Model):
         owners = np.where(subjects[slots] != 0, subjects[slots], table.ranks[slots] << np.uint64(1))
         weights = np.ones(len(slots))
         if self.half_life_us and clock_us is not None:
-            weights = np.exp2((table.times_us[slots] - clock_us) / self.half_life_us)
+            ages_us = np.maximum(clock_us - table.times_us[slots], 0)
+            weights = np.exp2(-ages_us / self.half_life_us)
         vectors = cast(VectorStore, table.store).vectors
         return subjects_of_parts(vectors, slots, owners, weights, parts, means, self.min_subjects)
 

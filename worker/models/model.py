@@ -28,6 +28,9 @@ class MergeInput(NamedTuple):
     is_outdated: bool
     clock_us: int | None  # The event time of this merge.
     now_us: int = 0  # The wall clock.
+    # The answer may differ from the last with no change in the points: a shard has dropped its
+    # history, or the settings have changed. A small group is always outdated, but rarely rebuilt.
+    is_rebuilt: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,11 @@ class Model(ABC):
     def summarize(self, shard: Any, table: PointTable, subjects: Array) -> Any:
         """`subjects` has the hash of each slot's subject, or 0 for none."""
         return shard.summarize()
+
+    def apply(self, shard: Any, journal: Array, clocks_us: Array) -> None:
+        """Apply the table's last batch. `clocks_us` has the stream's clock at each entry, or a
+        time before all others where it is not known. A point may be ahead of it."""
+        shard.apply(journal)
 
     def advance(self, shard: Any, clock_us: int) -> None:
         """Let event time pass."""

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from algorithms.core.arrays import Array, grown
-from algorithms.core.table import PointTable
+from algorithms.core.compiled import loop
+from algorithms.core.table import HashedIds, Index, PointTable, add, find, remove
 from worker.metrics import Metrics
 from worker.models.model import Model
 from worker.pipeline.costs import charged
 from worker.pipeline.store.point_store import PointStore
+from worker.pipeline.store.tombstones import NEVER
 
 _BUILT_NUMBERS_IN_STEP = 200_000
 
@@ -26,9 +28,9 @@ class SharedTable:
     def subjects(self) -> Array:
         return self._store.subjects.hashes
 
-    def follow(self, journal: Array) -> Iterator[Array]:
-        """Apply a journal of the store, and yield the table's own journals."""
-        yield journal
+    def follow(self, journal: Array) -> Array:
+        """Apply a journal of the store, and return the table's own, entry for entry."""
+        return journal
 
     def add(self, slots: Array) -> Array:
         """Add points of the store in one batch, and return their slots in the table."""
@@ -45,24 +47,42 @@ class CopiedTable:
         self.table, self._store = PointTable(store.table.metric, seed), store
         self.subjects = np.zeros(0, np.uint64)
 
-    def follow(self, journal: Array) -> Iterator[Array]:
-        source, removed, added = self._store.table, ~journal[journal < 0], journal[journal >= 0]
-        if len(removed):
-            yield self.table.delete(source.ids(removed))
-        if len(added := added[source.live[added]]):
-            yield self.add(added)
+    def follow(self, journal: Array) -> Array:
+        source = self._store.table
+        is_added = journal >= 0
+        slots = journal[is_added]
+        geometry = source.store.dump(slots)
+        ids = source.ids(np.maximum(journal, ~journal))
+        hashed = self.table.begin(ids, len(slots), len(geometry[0]))
+        repeat_journal(self.table.index, hashed, is_added)
+        self._fill(self.table.journal[is_added], slots, geometry)
+        return self.table.journal
 
     def add(self, slots: Array) -> Array:
-        source, geometry = self._store.table, self._store.table.store.dump(slots)
+        source = self._store.table
+        geometry = source.store.dump(slots)
         own = self.table.claim(source.ids(slots), len(geometry[0]))
-        self.table.store.load(own, geometry)
-        self.table.times_us[own] = source.times_us[slots]
-        self.subjects = grown(self.subjects, self.table.capacity)
-        self.subjects[own] = self._store.subjects.hashes[slots]
+        self._fill(own, slots, geometry)
         return own
 
     def find(self, slots: Array) -> Array:
         return self.table.slots(self._store.table.ids(slots))
+
+    def _fill(self, own: Array, slots: Array, geometry: list[Array]) -> None:
+        self.table.store.load(own, geometry)
+        self.table.times_us[own] = self._store.table.times_us[slots]
+        self.subjects = grown(self.subjects, self.table.capacity)
+        self.subjects[own] = self._store.subjects.hashes[slots]
+
+
+@loop
+def repeat_journal(index: Index, hashed: HashedIds, is_added: Array) -> None:
+    """Add and remove the ids in their order, as another table did."""
+    for row in range(len(is_added)):
+        if is_added[row]:
+            add(index, hashed, row)
+        else:
+            remove(index, find(index, hashed, row))
 
 
 @dataclass(frozen=True)
@@ -82,21 +102,25 @@ class GroupModels:
         self._metrics = metrics
         self._models: dict[str, tuple[Model, Any]] = {}  # Each adapter with its shard's model.
 
-    def update(self, journal: Array) -> None:
-        for own_journal in self.points.follow(journal):
-            for name, (_, shard) in self._models.items():
-                with charged(self._metrics, name, shard.work) as cost:
-                    shard.apply(own_journal)
-                    cost.updates = len(own_journal)
+    def update(self, journal: Array, clocks_us: Array) -> None:
+        """`clocks_us` has the stream's clock at each entry."""
+        own_journal = self.points.follow(journal)
+        for name, (model, shard) in self._models.items():
+            with charged(self._metrics, name, shard.work) as cost:
+                model.apply(shard, own_journal, clocks_us)
+                cost.updates = len(own_journal)
 
     def advance(self, clock_us: int | None) -> None:
         if clock_us is not None:
             for model, shard in self._models.values():
                 model.advance(shard, clock_us)
 
-    def build(self, wanted: dict[str, Model], drop_history: bool, version: int) -> Iterator[None]:
+    def build(
+        self, wanted: dict[str, Model], drop_history: bool, version: int, clock_us: int | None
+    ) -> Iterator[None]:
         """Build from the live points each model that is missing or has other parameters, a step
-        at a time. The table must not change meanwhile."""
+        at a time, and advance all to `clock_us`. The table must not change meanwhile."""
+        last_us = NEVER if clock_us is None else clock_us
         kept, self._models = self._models, {}
         for name, model in wanted.items():
             old = kept.pop(name, None)
@@ -109,12 +133,15 @@ class GroupModels:
             self._models[name] = model, shard
             for slots in self._batches(in_time_order=model.keeps_history):
                 with charged(self._metrics, name, shard.work):
-                    shard.apply(slots)
+                    model.apply(
+                        shard, slots, np.minimum(self.points.table.times_us[slots], last_us)
+                    )
                 yield
             if model.keeps_history:
                 self.generation = version
         if drop_history:
             self.generation = version
+        self.advance(clock_us)
 
     def summarize(self, index: int) -> dict[str, Any]:
         summaries = {}

@@ -95,7 +95,7 @@ class Shard:
         if cost.updates or store.clock_us != before.clock_us:
             metadata.version += 1
             if self.has_models:
-                self._mark_changed(self.groups.update(metadata.version), before)
+                self._mark_changed(self.groups.update(results, metadata.version), before)
         self._update_pending(block, edits, results, log_time_ms)
         if not is_replay:
             self._count(edits, results, expired, block.sent_ms)

@@ -2,6 +2,7 @@
 
 A large group keeps its models and updates them. A small group's are built from its points whenever
 they are needed, which saves the memory. Without `group-field`, all points are one large group.
+A group becomes large or small at one entry of the journal, wherever its block was cut.
 """
 
 from collections.abc import Iterator
@@ -11,12 +12,15 @@ from typing import Any
 import numpy as np
 
 from algorithms.core.arrays import Array
+from algorithms.core.table import NO_SLOT
 from worker.metrics import Metrics
 from worker.models.model import Model
 from worker.pipeline.config import DynamicConfig, StaticConfig, models_of
 from worker.pipeline.group_models import CopiedTable, DumpedModels, GroupModels, SharedTable
 from worker.pipeline.store.groups import NO_GROUP
+from worker.pipeline.store.ordering import Outcomes
 from worker.pipeline.store.point_store import PointStore
+from worker.pipeline.store.tombstones import NEVER
 
 # A group is large from this many coordinates on, until it has shrunk to a quarter.
 _LARGE_NUMBERS, _LEAST_LARGE_POINTS = 12_000, 200
@@ -51,17 +55,24 @@ class ShardGroups:
     def is_large(self, name: str) -> bool:
         return name in self._large
 
-    def update(self, version: int) -> list[str]:
+    def update(self, results: Outcomes | None, version: int) -> list[str]:
         """Follow the store's last batch, and return the groups whose points changed."""
-        journal, changed = self._store.table.journal, []
-        if len(journal):
-            for name, rows in self.split(np.where(journal < 0, ~journal, journal)):
+        journal = self._store.table.journal
+        clocks_us = np.full(len(journal), NEVER)
+        if results:
+            clocks_us[journal >= 0] = results.clocks_us[results.slots != NO_SLOT]
+        clocks_us = np.maximum.accumulate(clocks_us)
+        changed = []
+        if len(journal) and not self._config.has_groups:
+            changed.append(NO_GROUP)
+            self._large[NO_GROUP].update(journal, clocks_us)
+        elif len(journal):
+            sizes = self.sizes()
+            for name, rows in self.split(np.maximum(journal, ~journal)):
                 changed.append(name)
-                if name in self._large:
-                    self._large[name].update(journal[rows])
-            for name in self._reclassify_by_size(version):
-                for _ in self._build(name, False, version):
-                    pass
+                size = sizes.get(name, 0)
+                if name in self._large or size + len(rows) >= self._large_size:
+                    self._follow(name, size, journal[rows], clocks_us[rows], version)
         for group in self._large.values():
             group.advance(self._store.clock_us)
         return changed
@@ -72,7 +83,10 @@ class ShardGroups:
             self._large = {}
         self._config = config
         self._reclassify_by_size(version)
-        return chain.from_iterable(self._build(name, drop_history, version) for name in self._large)
+        return chain.from_iterable(
+            group.build(self._models(name), drop_history, version, self._store.clock_us)
+            for name, group in self._large.items()
+        )
 
     def models(self, names: list[str]) -> Iterator[tuple[str, GroupModels]]:
         """The models of each of these groups that has points, in order."""
@@ -84,7 +98,7 @@ class ShardGroups:
                 if name in self._large:
                     yield name, self._large[name]
                 elif name in members:
-                    yield name, self._small_group(name, members[name])
+                    yield name, self._built_group(name, members[name], 0, self._store.clock_us)
 
     def dump(self) -> dict[str, DumpedModels]:
         return {name: group.dump() for name, group in self._large.items()}
@@ -103,22 +117,44 @@ class ShardGroups:
             if name in self._large:
                 self._large[name].load_points(slots[rows], dumped.get(name, {}))
 
-    def _build(self, name: str, drop_history: bool, version: int) -> Iterator[None]:
-        yield from self._large[name].build(self._models(name), drop_history, version)
-        self._large[name].advance(self._store.clock_us)
+    def _follow(self, name: str, size: int, journal: Array, clocks_us: Array, version: int) -> None:
+        """Apply a group's entries of the journal, which have left it with `size` points."""
+        steps = np.where(journal < 0, -1, 1)
+        sizes = size - steps.sum() + np.cumsum(steps)
+        small_at = np.flatnonzero(sizes < self._large_size // 4).max(initial=-1)
+        if small_at >= 0 or name not in self._large:
+            self._large.pop(name, None)
+            large_at = small_at + 1 + np.flatnonzero(sizes[small_at + 1 :] >= self._large_size)
+            if not len(large_at):
+                return
+            clock_us = int(clocks_us[large_at[0]])
+            journal = journal[large_at[0] + 1 :]
+            clocks_us = clocks_us[large_at[0] + 1 :]
+            live = self._store.groups.members([name], self._store.table.live).get(name, journal[:0])
+            members = np.setdiff1d(np.union1d(live, ~journal[journal < 0]), journal[journal >= 0])
+            known_us = None if clock_us == NEVER else clock_us
+            self._large[name] = self._built_group(name, members, version, known_us)
+        if self._static.metric.has_paths:
+            # Each appended vertex makes a new trajectory, and copying them all would be quadratic.
+            is_lasting = ~np.isin(~journal, journal)
+            journal = journal[is_lasting]
+            clocks_us = clocks_us[is_lasting]
+        if len(journal):
+            self._large[name].update(journal, clocks_us)
 
-    def _small_group(self, name: str, slots: Array) -> GroupModels:
-        group = self._new_group(slots, generation=0)
-        for _ in group.build(self._models(name), False, version=0):
+    def _built_group(
+        self, name: str, slots: Array, generation: int, clock_us: int | None
+    ) -> GroupModels:
+        group = self._new_group(slots, generation)
+        for _ in group.build(self._models(name), False, generation, clock_us):
             pass
-        group.advance(self._store.clock_us)
         return group
 
     def _models(self, name: str) -> dict[str, Model]:
         return models_of(self._static, self._config, name)
 
-    def _reclassify_by_size(self, version: int) -> list[str]:
-        """Drop the groups that have become small. Add, and return, those that have become large."""
+    def _reclassify_by_size(self, version: int) -> None:
+        """Drop the groups that are small, and add those that are large and have no models."""
         sizes, least = self.sizes(), self._large_size if self._config.has_groups else 0
         self._large = {
             at: each for at, each in self._large.items() if sizes.get(at, 0) >= least // 4
@@ -129,7 +165,6 @@ class ShardGroups:
         )
         for name in grown:
             self._large[name] = self._new_group(members.get(name), version)
-        return grown
 
     def _new_group(self, slots: Array | None, generation: int) -> GroupModels:
         if not self._config.has_groups:

@@ -1,7 +1,7 @@
 """Solving each model of one group from the shards' summaries."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ class GroupState:
 
     generations: list[int | None]  # Of the summaries, by shard.
     models: bytes  # Each model's own state, by its name, in MessagePack.
+    settings: dict[str, Json] = field(default_factory=dict)  # What each model was solved with.
 
     def last_changes(self, kept: Container[str] = ()) -> list[Json]:
         """What to report when the state of all models but the `kept` is dropped."""
@@ -66,10 +67,16 @@ class Solver:
         generations = [summaries[at].generation if at in summaries else 0 for at in shards]
         pairs = zip_longest(generations, last.generations if last else (), fillvalue=0)
         is_outdated = any(new is None or new != old for new, old in pairs)
+        has_lost_history = last is not None and _has_lost_history(last, generations, config)
         payloads = {shard: decode(summary.models) for shard, summary in summaries.items()}
         states = decode(last.models) if last else {}
         is_large = any(each.generation is not None for each in summaries.values())
         models, answers = self._models(config, group, is_large), {}
+        settings = {
+            name: model.parameters | {"has_groups": config.has_groups}
+            for name, model in models.items()
+        }
+        last_settings = settings | (last.settings if last else {})
         for name, model in models.items():
             own = [
                 typed(payloads[at][name], model.summary_type)
@@ -78,14 +85,16 @@ class Solver:
                 for at in shards
             ]
             state: Any = typed(states.get(name), model.state_type)
-            given = MergeInput(state, self.next_labels.get(name, 0), is_outdated, clock_us, now_us)
+            is_rebuilt = has_lost_history or settings[name] != last_settings[name]
+            next_label = self.next_labels.get(name, 0)
+            given = MergeInput(state, next_label, is_outdated, clock_us, now_us, is_rebuilt)
             with charged(self._metrics, name, work := Work()):
                 answers[name] = model.merge(own, given, work)
             self.next_labels[name] = answers[name].next_label
         changes = last.last_changes(kept=models) if last and states.keys() - models else []
         changes += (change for answer in answers.values() for change in answer.changes)
         states = {name: answer.state for name, answer in answers.items()}
-        return Solution(models, answers, GroupState(generations, encode(states)), changes)
+        return Solution(models, answers, GroupState(generations, encode(states), settings), changes)
 
     def _models(self, config: DynamicConfig, group: str, is_large: bool) -> dict[str, Model]:
         if config.version != self._config_version:
@@ -102,3 +111,17 @@ class Solver:
             summary = model.summarize(model.new_shard(table), table, np.zeros(0, np.uint64))
             self._empty_summaries[key] = summary
         return self._empty_summaries[key]
+
+
+def _has_lost_history(
+    last: GroupState, generations: list[int | None], config: DynamicConfig
+) -> bool:
+    """Whether points that were in a shard's lasting models are now in models that were built anew.
+
+    A small group has no lasting models. With groups, the generation 0 stands for no points.
+    """
+    absent = 0 if config.has_groups else -1
+    return len(generations) != len(last.generations) or any(
+        old not in (None, absent) and new not in (old, absent)
+        for old, new in zip(last.generations, generations, strict=True)
+    )

@@ -12,6 +12,7 @@ from worker.metrics import Metrics
 from worker.models.model import MergeInput
 from worker.pipeline import checkpoint
 from worker.pipeline.config import DynamicConfig, StaticConfig, models_of
+from worker.pipeline.group_models import repeat_journal
 from worker.pipeline.local import LocalPipeline
 from worker.pipeline.summarizer import Summarizer
 
@@ -23,6 +24,9 @@ def warm_up(static: StaticConfig, dynamic: DynamicConfig) -> None:
     static = replace(static, shards=min(2, static.shards))
     if dynamic.has_groups:
         warm_up_models(static, dynamic)  # A large group's table is changed in the same way.
+        table = PointTable(static.metric, static.seed)
+        hashed = table.begin(Ragged.of_texts(["0"]), additions=1, vertices=1)
+        repeat_journal(table.index, hashed, np.ones(1, np.bool_))
     dynamic = replace(dynamic, max_points=_POINTS, has_groups=False)
     pipeline, (ids, points) = LocalPipeline(static, dynamic), _sample(static)
     subjects, first_row = Ragged.of_texts([str(row % 9) for row in range(ids.size)]), 0

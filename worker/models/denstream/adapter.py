@@ -77,6 +77,9 @@ class DenStreamModel(MemberModel):
     def new_shard(self, table: PointTable) -> DenStreamShard:
         return DenStreamShard(table, self._density, self.shards)
 
+    def apply(self, shard: DenStreamShard, journal: Array, clocks_us: Array) -> None:
+        shard.follow(journal, clocks_us)
+
     def advance(self, shard: DenStreamShard, clock_us: int) -> None:
         shard.advance(clock_us)
 
@@ -125,8 +128,7 @@ class DenStreamModel(MemberModel):
     @classmethod
     def last_changes(cls, state: HotspotState | None) -> Sequence[Json]:
         tracks = state.history.tracks if state and state.history else {}
-        ends = (Change("ended", label, [], track.weight) for label, track in tracks.items())
-        return [change._asdict() | {"rebuilt": True} for change in ends]
+        return [Change("ended", at, [], each.weight, True)._asdict() for at, each in tracks.items()]
 
     def section(self, answer: HotspotAnswer, vectors: VectorFormat, most_bytes: int) -> Json:
         return section_of(answer, self._density, vectors, most_bytes)

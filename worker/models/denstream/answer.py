@@ -25,14 +25,13 @@ class HotspotSummary(DenStreamSummary):
 @dataclass(frozen=True, kw_only=True)
 class HotspotState(DenStreamLabels):
     history: History | None = None  # None before the first merge, and in format 1.
-    outdated_merges: int = 0  # In a row, counted up to the number of shards.
 
 
 @dataclass(frozen=True, kw_only=True)
 class HotspotAnswer(DenStreamAnswer):
     """The lists have an entry for each of the `clusters`."""
 
-    first_seen_us: list[int]
+    first_seen_us: list[int | None]  # None while the stream has no clock.
     growth: list[float]
     examples: Sequence[list[str]] = ()
 
@@ -46,25 +45,18 @@ def follow_hotspots(
     micro, clusters, is_listed = publishable
     hotspots = hotspots_of(micro, clusters, labelling.labels, metric, is_listed)
 
-    # Changes after a rebuild are marked `rebuilt`. The shards' rebuilds can reach the merger in
-    # up to `shards` merges in a row. A longer run means a small group, which is built from its
-    # points for every merge, and whose changes are therefore real.
-    shards = len(linked.shard_sizes)
-    outdated_merges = state.outdated_merges if state.history else shards
-    is_rebuilt = last.is_outdated and outdated_merges < shards
-    is_comparable = distance == state.match_distance and not is_rebuilt
+    # A state that was stored without its settings still tells of another radius.
+    is_rebuilt = last.state is not None and (last.is_rebuilt or distance != state.match_distance)
     tracker = ChangeTracker(density, state.history, last.clock_us or 0, last.now_us)
     weights = {hotspot.label: hotspot.weight for hotspot in hotspots}
-    history, changes = tracker.follow(weights, labelling.overlaps, is_comparable)
+    history, changes = tracker.follow(weights, labelling.overlaps, is_rebuilt)
 
     memory = remember_labels(linked, labelling, distance, history.held)
     tracks = [history.tracks[label] for label in weights]
     answer = HotspotAnswer(
         **vars(DenStreamAnswer.of(linked, hotspots, memory)),
-        first_seen_us=[track.first_seen_us for track in tracks],
+        first_seen_us=[None if last.clock_us is None else at.first_seen_us for at in tracks],
         growth=list(map(tracker.growth, tracks)),
     )
-    outdated_merges = min(outdated_merges + 1, shards) if last.is_outdated else 0
-    state = HotspotState(**vars(memory), history=history, outdated_merges=outdated_merges)
-    cause = {"rebuilt": last.state is not None and not is_comparable}
-    return answer, state, [change._asdict() | cause for change in changes]
+    state = HotspotState(**vars(memory), history=history)
+    return answer, state, [change._asdict() for change in changes]

@@ -32,7 +32,7 @@ def section_of(
         {
             "label": hotspot.label,
             "weight": hotspot.weight,
-            "first_seen": iso_time(first_seen_us),
+            **({} if first_seen_us is None else {"first_seen": iso_time(first_seen_us)}),
             "growth": float(f"{growth:.4g}"),
         }
         for hotspot, first_seen_us, growth in zip(

@@ -94,6 +94,7 @@ class Outcomes(NamedTuple):
     slots: Array  # Where an insert's point goes, or NO_SLOT.
     replaced: Array  # The slot that its id had before.
     removed: Array  # How many live points a removal took.
+    clocks_us: Array  # The clock after the edit. Models need it to be independent of batching.
 
 
 @loop
@@ -115,6 +116,7 @@ def apply_edits(
         else:
             outcome = _insert(store, limits, batch, results, row)
         results.outcomes[row] = outcome
+        results.clocks_us[row] = store.clock_us[0]
         row += 1
     return row
 

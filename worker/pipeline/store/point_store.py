@@ -179,7 +179,9 @@ class PointStore:
             timestamps_ms=edits.timestamps_ms,
         )
         slots, replaced = np.full((2, len(edits)), NO_SLOT, np.int32)
-        results = Outcomes(np.zeros(len(edits), np.uint8), slots, replaced, np.zeros_like(slots))
+        outcomes = np.zeros(len(edits), np.uint8)
+        clocks_us = np.zeros(len(edits), np.int64)
+        results = Outcomes(outcomes, slots, replaced, np.zeros_like(slots), clocks_us)
         done = 0
         while (done := apply_edits(self._arrays(), limits, batch, results, done)) < len(edits):
             self._grow_tombstones()
