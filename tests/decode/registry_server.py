@@ -3,24 +3,35 @@
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qs, urlsplit
+from uuid import UUID
 
 import orjson
-from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry import SchemaRegistryClient, header_schema_id_serializer
 from confluent_kafka.schema_registry.avro import AvroSerializer
-from confluent_kafka.serialization import MessageField, SerializationContext
+from confluent_kafka.serialization import SerializationContext
+
+BY_TOPIC = {"subject.name.strategy": lambda *_: "posts-value"}
+IN_HEADER = BY_TOPIC | {"schema.id.serializer": header_schema_id_serializer}
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = orjson.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.answer(200, {"id": self.server.add(**body)})
+        number = self.server.add(**body)
+        self.answer(200, {"id": number, "guid": str(UUID(int=number))})
 
     def do_GET(self):
         path = self.path.partition("?")[0]
         self.server.asked.append((path, self.headers["Authorization"]))
+        (subject,) = parse_qs(urlsplit(self.path).query).get("subject", [None])
+        if path.startswith("/schemas/guids/"):
+            path = f"/schemas/ids/{UUID(path.rpartition('/')[2]).int}"
         self.server.is_answering.wait()
         if self.server.outage:
             self.answer(*self.server.outage)
+        elif (path, subject) in self.server.by_subject:
+            self.answer(*self.server.by_subject[path, subject])
         elif "format=serialized" in self.path and path in self.server.serialized_forms:
             self.answer(200, self.server.documents[path] | self.server.serialized_forms[path])
         elif path in self.server.documents:
@@ -45,6 +56,7 @@ class Server(HTTPServer):
         self.documents, self.asked, self.outage = {}, [], None
         self.unknown = (404, {"error_code": 40403, "message": "Schema not found"})
         self.serialized_forms = {}
+        self.by_subject = {}  # Answers that depend on the subject, as in a schema context.
         self.is_answering = threading.Event()
         self.is_answering.set()
 
@@ -58,14 +70,14 @@ class Server(HTTPServer):
             self.documents[path] = schema | {"schema": 'syntax = "proto3";'}
         return number
 
-    def serialized(self, schema, value, serializer=AvroSerializer):
-        client = SchemaRegistryClient(self.config)
+    def serialized(self, schema, value, serializer=AvroSerializer, headers=None, field="value"):
+        """With a list of `headers`, the schema's id is added to it instead of to the bytes."""
         write = serializer(
-            schema_registry_client=client,
+            schema_registry_client=SchemaRegistryClient(self.config),
             schema_str=orjson.dumps(schema).decode(),
-            conf={"subject.name.strategy": lambda *_: "posts-value"},
+            conf=BY_TOPIC if headers is None else IN_HEADER,
         )
-        return write(value, SerializationContext("posts", MessageField.VALUE))
+        return write(value, SerializationContext("posts", field, headers))
 
 
 @contextmanager

@@ -1,10 +1,13 @@
 """Change events, in the shapes that Debezium's connector for PostgreSQL gives them."""
 
+import orjson
 import pytest
 
 from algorithms.core.metric import Metric
-from tests.decode.support import TEN_O_CLOCK_US, Event, decode, decode_all
+from tests.decode.support import GEO, TEN_O_CLOCK_US, Event, decode, decode_all, decoded, outcomes
+from tests.files.support import read
 from worker import logs
+from worker.config.mapping import Mapping
 from worker.decode import reasons
 from worker.events import Reject
 
@@ -194,3 +197,78 @@ def test_a_decimal_as_text():
 @pytest.mark.parametrize("value", [change("m"), change("u", KEY), change("c", None, '{"_id":1}')])
 def test_changes_without_a_row(value):
     assert decode(value, KEY, **TABLE) == Reject(0, reasons.BAD_CHANGE, True)
+
+
+USERS = {"format": "debezium", "holds": "forgets", "subject_field": "id"}
+FORGOTTEN = Event("forget", subject="42")
+USER = {"id": 42, "email": "u@example.test"}
+INSERTS = [*(change(op, None, USER) for op in "cru"), USER, USER | {"__op": "r"}]
+DELETES = [
+    change("d", USER),
+    change("d", KEY | {"email": ""}),
+    change("d"),
+    USER | {"__deleted": "true"},
+    {"id": None, "__op": "d"},
+    None,
+]
+
+
+@pytest.mark.parametrize("remove_on", ["insert", "delete"])
+@pytest.mark.parametrize("copies", [1, 9])
+def test_only_the_change_that_remove_on_names_is_a_removal(remove_on, copies, wrap):
+    for values, kind in (INSERTS, "insert"), (DELETES, "delete"):
+        for value in values:
+            batch = [wrap(value)] * copies, [wrap(KEY)] * copies
+            found = outcomes(decoded(*batch, **USERS, remove_on=remove_on), GEO)
+            assert list(found.values()) == ([FORGOTTEN] * copies if kind == remove_on else [])
+
+
+def test_a_soft_delete_and_a_tombstone_are_deletes_of_a_row():
+    values = [USER | {"gone": flag} for flag in (False, True, "maybe")] + [None]
+    settings = USERS | {"format": "json", "deleted_field": "gone", "remove_on": "delete"}
+    found = outcomes(decoded(values, [b"42"] * 4, **settings), GEO)
+    assert found == {1: FORGOTTEN, 2: Reject(2, reasons.BAD_FLAG, True), 3: FORGOTTEN}
+
+
+@pytest.mark.parametrize("field", ["email", "user.id"])
+def test_a_deleted_row_whose_subject_is_not_in_its_key_is_reported(field):
+    values = [change("d", KEY | {"email": ""}), None]
+    found = decode_all(values, [KEY] * 2, **USERS | {"subject_field": field}, remove_on="delete")
+    assert found == [Reject(row, reasons.NO_TARGET, True) for row in range(2)]
+
+
+def test_a_tombstone_whose_key_has_an_id_and_a_subject_deletes_one_point():
+    mapping = {"id_field": "id", "subject_field": "user_id", "remove_on": "delete"}
+    assert decode(None, KEY | {"user_id": 7}, holds="deletes", **mapping) == DELETED
+
+
+def test_a_table_of_removals_inherits_no_target():
+    posts = Mapping(format="debezium", id_field="id", subject_field="user_id")
+    table = {"holds": "forgets", "remove_on": "delete"}
+    assert posts.overridden(table | {"subject_field": "id"}).id_field is None
+    assert posts.overridden(table | {"id_field": "post_id"}).subject_field is None
+
+
+@pytest.mark.parametrize(
+    ("value", "key", "settings"),
+    [
+        (change("r", None, USER), None, {}),
+        (change("d", USER), None, {}),
+        (change("r", None, USER), None, {"format": "json", "op_field": "none"}),
+        (USER | {"__deleted": "false"}, None, {}),
+        (USER | {"__op": "r"}, None, {"format": "json"}),
+        (USER, KEY, {"format": "json"}),
+    ],
+)
+def test_without_remove_on_a_changed_row_removes_nothing(value, key, settings):
+    found = decode_all([value] * 9, [key] * 9, **USERS | settings)
+    assert found == [Reject(row, reasons.NEEDS_REMOVE_ON, True) for row in range(9)]
+
+
+def test_remove_on_in_a_file(tmp_path):
+    path = tmp_path / "users.jsonl"
+    changes = [change("r", None, {"id": 1}), change("d", USER)]
+    path.write_bytes(b"\n".join(map(orjson.dumps, changes)))
+    assert {each.cause for each in read(path, **USERS)[1].values()} == {reasons.NEEDS_REMOVE_ON}
+    found = read(path, **USERS, remove_on="delete")[1]
+    assert [each[:4] for each in found.values()] == [FORGOTTEN[:4]]

@@ -100,6 +100,10 @@ def test_keys(key, name):
     [
         ((42).to_bytes(8), reasons.BINARY_KEY),
         (b"\xff\xfe", reasons.BINARY_KEY),
+        ((0x01020304).to_bytes(4), reasons.BINARY_KEY),
+        ((0x4142430A).to_bytes(4), reasons.BINARY_KEY),
+        ((0x1841424344454647).to_bytes(8), reasons.BINARY_KEY),
+        (b"\x04p1", reasons.BINARY_KEY),  # A string in Avro.
         (b'{"a":1,"b":2}', reasons.KEY_WITHOUT_ID),
         (b"k" * 1025, reasons.BAD_ID),
         (None, reasons.NO_TARGET),

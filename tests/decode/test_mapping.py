@@ -5,6 +5,7 @@ from confluent_kafka import Message
 
 from algorithms.core.metric import Metric
 from tests.decode.support import GEO, TEN_O_CLOCK_US, Event, decode, decode_all, decoded
+from tests.files.support import read
 from worker.config.mapping import Mapping, box
 from worker.config.settings import Settings
 from worker.decode import reasons
@@ -306,6 +307,7 @@ def test_features_that_are_no_point():
     [
         ({"id_field": "tenant,"}, "id-field must be the name of a field"),
         ({"deleted_values": ("gone",)}, "deleted-values needs deleted-field"),
+        ({"remove_on": "delete"}, "remove-on needs holds"),
         ({"id_field": " "}, "id-field must be the name of a field"),
         ({"lon_field": "x"}, "lon-field needs lat-field"),
         ({"lon_field": "x", "lat_field": "x"}, "the same field"),
@@ -323,3 +325,94 @@ def test_a_record_without_a_timestamp_counts_as_the_latest(timestamp):
     (taken,) = Intake(Settings(topics=("posts",)), GEO).take([message])
     assert taken.timestamps_ms.tolist() == [2**50]
     assert taken.events.times_us.tolist() == [2**50 * 1000]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        *({name: "a"} for name in ("Id", "ID", "iD", "_id", "id ", "post_id", "pointId", "uuid")),
+        {"ids": ["a"]},
+        {"post": {"id": "a"}},
+        {"id": None, "Id": "a"},
+        {"Id": "u1"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("mapping", [{}, {"holds": "deletes"}, {"id_field": "ref"}], ids=str)
+def test_a_delete_with_an_id_in_another_field_does_not_widen_to_its_subject(other, mapping):
+    found = decode_all([{"op": "delete", "subject": "u1"} | other] * 9, **mapping)
+    assert found == [Reject(row, reasons.OTHER_ID, True) for row in range(9)]
+
+
+@pytest.mark.parametrize("holds", ["events", "deletes"])
+@pytest.mark.parametrize("other", ["postId", "POSTID", "post-ids"])
+def test_a_delete_with_its_id_field_misspelled(holds, other):
+    delete = {"op": "delete", other: 1, "user": {"id": 7}}
+    found = decode(delete, holds=holds, id_field="post_id", subject_field="user.id")
+    assert found == Reject(0, reasons.OTHER_ID, True)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"paid": 1, "why": "spam"}, {"traceId": 1}, {"Id": None}, {"id": None, "event_id": 1}],
+    ids=str,
+)
+def test_other_fields_do_not_stop_a_delete_by_subject(other):
+    assert decode({"op": "delete", "subject": "u1"} | other) == Event("delete", subject="u1")
+
+
+def test_a_file_with_a_misspelled_id_in_a_delete(tmp_path):
+    path = tmp_path / "events.jsonl"
+    insert = '{"id":"a","lon":13.4,"lat":52.5,"subject":"u1"}'
+    path.write_text(insert + '\n{"op":"delete","Id":"a","subject":"u1"}\n')
+    assert read(path)[1][2] == Reject(2, reasons.OTHER_ID, True)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda key: key,
+        lambda key: {"schema": {"type": "struct", "fields": []}, "payload": key},
+        lambda key: {"payload": key, "schema": None},
+        lambda key: f"Struct{{{','.join(f'{name}={key[name]}' for name in key)}}}".encode(),
+    ],
+)
+def test_a_composite_key_is_found_on_any_record_of_a_batch(write):
+    for row in range(9):
+        keys = [write({"id": 77}), b"a,b", None] * 3
+        keys[row] = write({"tenant": 1, "id": 77})
+        found = decode_all([{"id": 77, "point": [1, 2]}] * 9, keys)
+        assert [each for each in found if isinstance(each, Reject)] == [
+            Reject(row, reasons.COMPOSITE_KEY)
+        ]
+
+
+def test_id_prefix_goes_before_every_id_of_a_topic_and_before_no_subject():
+    records = [
+        {"id": 1, "point": [1, 2], "subject": "u"},
+        {"point": [1, 2]},
+        {"op": "delete", "id": 1},
+        None,
+        {"op": "forget", "id": 1},
+        {"op": "delete", "subject": "u"},
+        {"op": "delete", "id": "x" * 1022, "subject": "u"},
+    ]
+    assert decode_all(records, [b"1"] * len(records), id_prefix="é-") == [
+        Event("insert", "é-1", [1, 2], "u"),
+        Event("insert", "é-1", [1, 2]),
+        *[Event("delete", "é-1")] * 2,
+        Event("forget", "é-1"),
+        Event("delete", subject="u"),
+        Reject(6, reasons.BAD_ID, True),
+    ]
+    assert decode({"op": "forget", "subject": "u"}, id_prefix="p-") == Event("forget", subject="u")
+
+
+def test_what_send_writes_gets_no_prefix():
+    messages = [
+        Message("posts", 0, offset, None, b'{"op":"delete","id":"p-1"}', headers)
+        for offset, headers in enumerate([[OWN_FORMAT], None])
+    ]
+    settings = Settings(topics=("posts",), default_mapping=Mapping(id_prefix="p-"))
+    taken = Intake(settings, GEO).take(messages)
+    assert [each.events.ids.texts() for each in taken] == [["p-1"], ["p-p-1"]]

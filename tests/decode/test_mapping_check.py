@@ -1,14 +1,17 @@
 """The check of a mapping on sampled records, without a broker."""
 
 import base64
+from contextlib import nullcontext
 
 import pytest
 
 from tests.decode.support import GEO, as_bytes
 from worker.config.mapping import Mapping
+from worker.config.settings import Settings
 from worker.decode.records import RecordDecoder
+from worker.errors import UsageError
 from worker.kafka.admin import Watermarks
-from worker.operations.mapping_check import find_problem
+from worker.operations.mapping_check import examine, require_consistent
 from worker.operations.sampling import spread
 
 RIGHT = {"id_field": "post_id", "subject_field": "user.id", "point_field": "place"}
@@ -25,7 +28,7 @@ def posts(count=30, **more):
 def problem(*stretches, key=lambda value: None, **settings):
     mapping = Mapping(**settings)
     sample = [[(as_bytes(key(value)), as_bytes(value)) for value in each] for each in stretches]
-    return find_problem(RecordDecoder(GEO, mapping), mapping, sample)
+    return examine(RecordDecoder(GEO, mapping), mapping, sample)[0]
 
 
 @pytest.mark.parametrize(
@@ -132,3 +135,68 @@ def test_a_sample_is_small_and_reaches_both_ends(sizes):
     for number in {number for number, _, _ in ranges}:
         own = [(first, end) for each, first, end in ranges if each == number]
         assert (own[0][0], own[-1][1]) == spans[number]
+
+
+@pytest.mark.parametrize("id_", [42, 0x01020304, 0x41424344, 0x4142434445464748])
+def test_binary_keys_stop_a_worker_if_a_tombstone_needs_them(id_):
+    key, inserts = id_.to_bytes(8 if id_ >> 32 else 4), [{"id": id_, "point": [1, 2]}] * 3
+    assert problem(inserts, key=lambda _: key) is None
+    assert "the keys are binary" in problem([*inserts, None], key=lambda _: key, id_prefix="p")
+
+
+def test_one_binary_key_among_many_is_junk():
+    inserts = [{"id": 1, "point": [1, 2]}] * 20
+    assert problem([*inserts, None], key=lambda value: b"1" if value else b"\xff") is None
+
+
+def test_a_table_of_removals():
+    users, settings = [{"id": 1, "user": 7}], {"holds": "forgets", "subject_field": "user"}
+    assert "set remove-on" in problem(users, key=lambda _: {"id": 1}, **settings)
+    settings["remove_on"] = "delete"
+    assert problem(users * 30, key=lambda _: b"7", **settings) is None
+    assert "the keys are not the subjects" in problem(users, key=lambda _: b"1", **settings)
+    assert "subject-field 'usr'" in problem(users, **settings | {"subject_field": "usr"})
+
+
+def test_flattened_rows_show_that_a_topic_is_a_table():
+    def is_table(key, value):
+        sample = [[(as_bytes(key), as_bytes(value))]]
+        return examine(RecordDecoder(GEO, Mapping()), Mapping(), sample)[1]
+
+    row = {"id": 1, "point": [1, 2]}
+    assert is_table({"id": 1}, row)
+    assert is_table(None, row | {"__deleted": "false"})
+    assert not is_table(b"1", row)
+    assert not is_table({"id": 1}, None)
+
+
+MODERATION = {"holds": "deletes", "remove_on": "insert", "id_field": "post_id"}
+
+
+@pytest.mark.parametrize(
+    ("shared", "topics", "refusal"),
+    [
+        (None, [{}, {}], "two tables"),
+        ("row-", [{}, {}], "two tables"),
+        (None, [{}, {}, {"id_prefix": "photo-"}], "two tables"),
+        (None, [{}, {"id_prefix": "photo-"}], None),
+        (None, [{"id_prefix": "post-"}, {"id_prefix": "post-"}], None),
+        ("", [{}, {}], None),
+        (None, [{"id_prefix": "db1"}, {"id_prefix": "db10"}], "only adds digits"),
+        (None, [{}, {"format": "json"}, {"format": "json"}], None),
+        (None, [{}, MODERATION], None),
+        (None, [{"id_prefix": "post-"}, MODERATION], "would match no point"),
+        (None, [{"id_prefix": "post-"}, MODERATION | {"id_prefix": "psot-"}], "would match no"),
+        (None, [{"id_prefix": "post-"}, MODERATION | {"id_prefix": "post-"}], None),
+        (None, [{"id_prefix": "post-"}, MODERATION | {"id_prefix": ""}], None),
+        (None, [{}, {"holds": "forgets", "subject_field": "id"}], "set remove-on"),
+    ],
+    ids=str,
+)
+def test_the_settings_must_say_which_topics_share_their_ids(shared, topics, refusal):
+    default = Mapping(format="debezium", id_prefix=shared)
+    mappings = {f"t{number}": default.overridden(each) for number, each in enumerate(topics)}
+    settings = Settings(topics=tuple(mappings), default_mapping=default, topic_mappings=mappings)
+    tables = [topic for topic, mapping in mappings.items() if mapping.format == "debezium"]
+    with pytest.raises(UsageError, match=refusal) if refusal else nullcontext():
+        require_consistent(settings, tables)

@@ -1,6 +1,8 @@
 """Framed records, written by confluent-kafka's serializers, against a small registry over HTTP."""
 
 import base64
+import copy
+import functools
 import sys
 import time
 from datetime import UTC, datetime
@@ -10,23 +12,27 @@ import orjson
 import pytest
 from confluent_kafka import Message
 from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.schema_registry.rule_registry import RuleRegistry
+from confluent_kafka.schema_registry.serde import FieldRuleExecutor
 from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 from scripts.worker_process import wait_for
-from tests.decode.registry_server import running_registry
-from tests.decode.support import GEO, TEN_O_CLOCK_US, Event, decode, decode_all
+from tests.decode.registry_server import BY_TOPIC, IN_HEADER, running_registry
+from tests.decode.support import GEO, TEN_O_CLOCK_US, Event, decode, decode_all, outcomes
+from worker.config.mapping import Mapping
 from worker.config.settings import Settings
 from worker.decode import reasons
 from worker.decode.registry import Registry, RegistryUnavailable
 from worker.errors import UsageError
-from worker.events import Reject
+from worker.events import Decoded, Reject
 from worker.runtime.intake import Intake
 
 
-def record(name, **fields):
+def record(name, /, **fields):
     listed = [{"name": field, "type": kind} for field, kind in fields.items()]
     return {"type": "record", "name": name, "fields": listed}
 
@@ -113,7 +119,7 @@ def test_a_registry_that_is_down_rejects_nothing(server, registry, outage):
 def test_an_unknown_schema_is_asked_for_once(server, registry):
     found = decode_all([frame(99)] * 20, registry=registry)
     assert found == [Reject(row, reasons.UNKNOWN_SCHEMA, True) for row in range(20)]
-    assert len(server.asked) == 1
+    assert len(server.asked) == 2  # With the subject, and without.
 
 
 FORBIDDEN = (403, {"error_code": 403, "message": "Forbidden (missing required ACLs)"})
@@ -194,9 +200,7 @@ message_type {
 
 
 def test_protobuf(server, registry):
-    pool = descriptor_pool.Default()
-    pool.Add(text_format.Parse(PROTO, descriptor_pb2.FileDescriptorProto()))
-    post = message_factory.GetMessageClass(pool.FindMessageTypeByName("app.Post"))
+    post = protobuf_class(PROTO, "app.Post")
     write = ProtobufSerializer(
         post, SchemaRegistryClient(server.config), {"subject.name.strategy": lambda *_: "posts"}
     )
@@ -229,7 +233,7 @@ def test_records_that_no_wait_would_mend(server, registry):
 def test_properties_reach_the_client(server):
     registry = Registry(server.config | {"basic.auth.user.info": "me:secret", "timeout": "5"}, True)
     decode(frame(1), registry=registry)
-    assert server.asked == [("/schemas/ids/1", "Basic " + base64.b64encode(b"me:secret").decode())]
+    assert server.asked[0] == ("/schemas/ids/1", "Basic " + base64.b64encode(b"me:secret").decode())
 
 
 def test_wrong_settings_are_named_without_their_secrets(server):
@@ -245,3 +249,222 @@ def test_without_the_extra(server, monkeypatch):
     monkeypatch.delitem(sys.modules, "worker.decode.registry.schemas", raising=False)
     with pytest.raises(UsageError, match=r"shoal\[registry\]"):
         Registry(server.config)
+
+
+def taken(records, config=None, topic="posts", **mapping):
+    """What the intake makes of records, each a key, a value and headers."""
+    messages = [Message(topic, 0, at, *record) for at, record in enumerate(records)]
+    settings = Settings(topics=(topic,), registry=config or {}, default_mapping=Mapping(**mapping))
+    (batch,) = Intake(settings, GEO, blocking=True).take(messages)
+    rejects = [Reject(each.offset, each.cause, each.maybe_removal) for each in batch.rejected]
+    found = outcomes(Decoded(batch.events, rejects), GEO).values()
+    return [each[:3] if isinstance(each, Event) else each for each in found]
+
+
+DELETED = ("delete", "42", None)
+
+
+@pytest.mark.parametrize(
+    ("schema", "key"), [("long", 42), ("string", "42"), (record("Key", id="long"), {"id": 42})]
+)
+def test_avro_with_its_schema_ids_in_headers(server, schema, key):
+    headers = [("trace", b"1")]
+    key = server.serialized(schema, key, headers=headers, field="key")
+    value = server.serialized(POST, INSERT, headers=headers)
+    records = [(key, value, headers), (key, None, headers), (b"42", None, None)]
+    assert key in (b"T", b"\x0442")  # Both are valid UTF-8.
+    assert taken(records, server.config) == [INSERTED[:3], DELETED, DELETED]
+    assert taken(records[1:]) == [Reject(0, reasons.BINARY_KEY, True), DELETED]
+
+
+def test_json_with_its_schema_id_in_a_header_needs_no_registry(server):
+    headers, schema = [], {"title": "Post", "type": "object"}
+    key = server.serialized(schema, {"id": 42}, JSONSerializer, headers, "key")
+    value = server.serialized(schema, INSERT, JSONSerializer, headers)
+    for config in server.config, None:
+        found = taken([(key, value, headers), (key, None, headers)], config)
+        assert found == [INSERTED[:3], DELETED]
+
+
+@functools.cache
+def protobuf_class(text, name):
+    pool = descriptor_pool.Default()
+    pool.Add(text_format.Parse(text, descriptor_pb2.FileDescriptorProto()))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
+
+
+def test_protobuf_with_its_schema_id_and_message_type_in_a_header(server):
+    post, headers = protobuf_class(PROTO, "app.Post"), []
+    write = ProtobufSerializer(post, SchemaRegistryClient(server.config), IN_HEADER)
+    key = write(post(id=42), SerializationContext("posts", MessageField.KEY, headers))
+    context = SerializationContext("posts", MessageField.VALUE, headers)
+    value = write(post(id=42, vector=[1.5, 2.5]), context)
+    records = [(key, value, headers), (key, None, headers)]
+    found = taken(records, server.config, id_field="id", point_field="vector")
+    assert found == [INSERTED[:3], DELETED]
+
+
+def test_a_header_that_holds_no_schema_id(server):
+    found = taken([(b"T", None, [("__key_schema_id", b"junk")])], server.config)
+    assert found == [Reject(0, reasons.UNKNOWN_SCHEMA, True)]
+
+
+def test_a_guid_does_not_stall_a_worker_whose_registry_has_none(server, registry):
+    server.serialized(POST, INSERT)
+    server.unknown = (404, {"error_code": 404, "message": "HTTP 404 Not Found"})
+    assert decode(b"\1" * 20, registry=registry) == Reject(0, reasons.FORBIDDEN_SCHEMA, True)
+
+
+def test_a_binary_integer_that_starts_like_a_frame(server, registry):
+    key = (server.add(schema='"long"') << 24 | 5).to_bytes(8)
+    assert decode(None, key, registry=registry) == Reject(0, reasons.BINARY_KEY, True)
+
+
+def test_a_composite_key_in_avro_is_found_on_any_record(server):
+    plain = server.serialized(record("Key", id="long"), {"id": 42})
+    headers = []
+    schema = record("Key", tenant="long", id="long")
+    composite = server.serialized(schema, {"tenant": 1, "id": 42}, headers=headers, field="key")
+    records = [(plain, server.serialized(POST, INSERT), None)] * 9
+    records[2] = composite, records[0][1], headers
+    assert taken(records, server.config)[1:3] == [INSERTED[:3], Reject(2, reasons.COMPOSITE_KEY)]
+
+
+def test_a_schema_id_is_looked_up_in_the_context_of_its_subject(server):
+    server.add(schema='"string"')  # What the id stands for in the default context.
+    value, key = frame(1, server.serialized(POST, INSERT)[5:]), frame(1, b"T")
+    server.by_subject = {
+        ("/schemas/ids/1", "posts-value"): (200, server.documents["/schemas/ids/2"]),
+        ("/schemas/ids/1", "posts-key"): (200, {"schema": '"long"'}),
+    }
+    records = [(key, value, None), (key, None, None)]
+    assert taken(records, server.config) == [INSERTED[:3], DELETED]
+
+
+@pytest.mark.parametrize("refusal", [FORBIDDEN, (404, {"error_code": 40403, "message": "no"})])
+def test_a_schema_that_is_registered_under_another_subject(server, refusal):
+    value = server.serialized(POST, INSERT)
+    server.by_subject["/schemas/ids/1", "posts-value"] = refusal
+    assert taken([(None, value, None)], server.config) == [INSERTED[:3]]
+
+
+class Scrambler(FieldRuleExecutor):
+    """Stands in for the cipher. The serializer decides which fields it is given."""
+
+    def type(self):
+        return "ENCRYPT"
+
+    def new_transform(self, context):
+        return lambda context, field, value: f"cipher of {value}"
+
+
+ENCRYPT = {
+    "name": "e",
+    "kind": "TRANSFORM",
+    "mode": "WRITEREAD",
+    "type": "ENCRYPT",
+    "tags": ["PII"],
+}
+OWNERS = {"name": "ann", "user": {"name": "bob", "id": "cy"}}
+
+
+def with_rules(server, serializer, arguments, rule=ENCRYPT, **document):
+    """A serializer that runs a rule of the schema that the registry has for it."""
+    number = server.add(ruleSet={"domainRules": [rule]}, **document)
+    latest = document | {"ruleSet": {"domainRules": [rule]}, "id": number, "version": 1}
+    server.documents["/subjects/posts-value/versions/latest"] = latest | {"subject": "posts-value"}
+    rules = RuleRegistry()
+    rules.register_executor(Scrambler())
+    conf = BY_TOPIC | {"auto.register.schemas": False, "use.latest.version": True}
+    client = SchemaRegistryClient(server.config)
+    write = serializer(schema_registry_client=client, conf=conf, rule_registry=rules, **arguments)
+    return lambda value: write(value, SerializationContext("posts", MessageField.VALUE))
+
+
+def encrypted_avro(server, inline, rule=ENCRYPT):
+    user = record("User", name="string", id="string") | {"namespace": "app"}
+    user["fields"][0]["confluent:tags"] = ["PII"] if inline else ["OTHER"]
+    schema = record("Post", id="long", point=POST["fields"][1]["type"], name="string")
+    schema["fields"].append({"name": "user", "type": ["null", user]})
+    text = orjson.dumps(schema).decode()
+    metadata = {"tags": {} if inline else {"**.User.name": ["PII"]}}
+    write = with_rules(
+        server, AvroSerializer, {"schema_str": text}, rule, schema=text, metadata=metadata
+    )
+    return write(copy.deepcopy(INSERT | OWNERS))
+
+
+def encrypted_json(server, inline):
+    name = {"type": "string", "confluent:tags": ["PII"] if inline else []}
+    user = {"type": "object", "properties": {"name": name, "id": {"type": "string"}}}
+    properties = {"name": {"type": "string"}, "user": {"$ref": "#/definitions/user"}}
+    schema = {"title": "Post", "type": "object", "properties": properties}
+    text = orjson.dumps(schema | {"definitions": {"user": user}}).decode()
+    metadata = {"tags": {} if inline else {"$.user.name": ["PII"]}}
+    document = {"schema": text, "schemaType": "JSON", "metadata": metadata}
+    write = with_rules(server, JSONSerializer, {"schema_str": text}, **document)
+    return write(copy.deepcopy(INSERT | OWNERS))
+
+
+TAGGED_PROTO = """
+name: "PACKAGE.proto" package: "PACKAGE" syntax: "proto3" dependency: "confluent/meta.proto"
+message_type {
+  name: "Post"
+  field { name: "id" number: 1 type: TYPE_INT64 }
+  field { name: "point" number: 2 type: TYPE_DOUBLE label: LABEL_REPEATED }
+  field { name: "name" number: 3 type: TYPE_STRING }
+  field { name: "user" number: 4 type_name: ".PACKAGE.User" type: TYPE_MESSAGE }
+}
+message_type {
+  name: "User"
+  field {
+    name: "name" number: 1 type: TYPE_STRING options { [confluent.field_meta] { tags: "TAG" } }
+  }
+  field { name: "id" number: 2 type: TYPE_STRING }
+}
+"""
+
+
+def encrypted_protobuf(server, inline):
+    tag = "PII" if inline else "OTHER"
+    text = TAGGED_PROTO.replace("PACKAGE", tag.lower()).replace("TAG", tag)
+    post = protobuf_class(text, f"{tag.lower()}.Post")
+    serialized = base64.b64encode(post.DESCRIPTOR.file.serialized_pb).decode()
+    metadata = {"tags": {} if inline else {"other.User.name": ["PII"]}}
+    document = {"schema": serialized, "schemaType": "PROTOBUF", "metadata": metadata}
+    write = with_rules(server, ProtobufSerializer, {"msg_type": post}, **document)
+    return write(post(**INSERT, **OWNERS))
+
+
+@pytest.mark.parametrize("inline", [True, False])
+@pytest.mark.parametrize("encrypted", [encrypted_avro, encrypted_json, encrypted_protobuf])
+def test_a_schema_is_refused_if_it_encrypts_a_field_that_is_read(
+    server, registry, encrypted, inline
+):
+    value = encrypted(server, inline)
+    assert value.count(b"cipher") == value.count(b"cipher of bob") == 1
+    found = decode(value, registry=registry, subject_field="user.name")
+    assert found == Reject(0, reasons.ENCRYPTED, True)
+    assert decode(value, registry=registry, subject_field="name").subject == "ann"
+    assert decode(value, registry=registry, subject_field="user.id").subject == "cy"
+
+
+def test_a_rule_that_is_disabled_encrypts_nothing(server, registry):
+    value = encrypted_avro(server, inline=True, rule=ENCRYPT | {"disabled": True})
+    assert decode(value, registry=registry, subject_field="user.name").subject == "bob"
+
+
+def test_encryption_of_a_column_of_a_key_of_every_field_and_of_the_payload(server, registry):
+    def refused(schema, rules, as_key=False, **mapping):
+        data = frame(server.add(schema=orjson.dumps(schema).decode(), ruleSet=rules), b"\0" * 9)
+        found = decode(*((None, data) if as_key else (data,)), registry=registry, **mapping)
+        return found == Reject(0, reasons.ENCRYPTED, True)
+
+    row = record("Row", email="string")
+    row["fields"][0]["confluent:tags"] = ["PII"]
+    envelope = record("Envelope", before=["null", row], after=["null", "Row"])
+    assert refused(envelope, {"domainRules": [ENCRYPT]}, subject_field="email")
+    assert not refused(envelope, {"domainRules": [ENCRYPT]})
+    assert refused(row, {"domainRules": [ENCRYPT]}, as_key=True)
+    assert refused(POST, {"domainRules": [ENCRYPT | {"tags": []}]})
+    assert refused(POST, {"encodingRules": [ENCRYPT | {"type": "ENCRYPT_PAYLOAD"}]})

@@ -62,6 +62,12 @@ class Mapping:
         "events",
         "With deletes or forgets, every record is one.",
     )
+    remove_on: str | None = setting(
+        "Fields",
+        click.Choice(["insert", "delete"]),
+        None,
+        "With holds, which change of a row is the removal.",
+    )
     check_mapping: bool = setting(
         "Worker", bool, "true", "At the start, stop if a sample of the input does not fit."
     )
@@ -74,6 +80,8 @@ class Mapping:
             raise UsageError("deleted-values needs deleted-field")
         if self.deleted_values and not all(self.deleted_values):
             raise UsageError("deleted-values has an empty value")
+        if self.remove_on and self.holds == "events":
+            raise UsageError("remove-on needs holds to be deletes or forgets")
         if self.lon_field and not self.lat_field:
             raise UsageError("lon-field needs lat-field")
         if self.lat_field and not self.lon_field:
@@ -98,11 +106,20 @@ class Mapping:
         """Whether only the fields that are set count. A removal feed's `id` is often its own."""
         return self.holds != "events" and bool(self.id_field or self.subject_field)
 
+    @property
+    def lacks_remove_on(self) -> bool:
+        """Whether every record is a removal, which is never meant of a table's changes."""
+        return self.holds != "events" and self.remove_on is None
+
     def overridden(self, changes: dict[str, Any]) -> Self:
         """The mapping of one topic. Settings that go together are replaced together."""
         if "append" in changes:
             raise UsageError("append holds for all topics: set it outside the tables [topic.NAME]")
         cleared: dict[str, Any] = {"deleted_values": None} if "deleted_field" in changes else {}
+        if "holds" in changes:
+            cleared["remove_on"] = None
+        if "remove_on" in changes and changes.keys() & (targets := ("id_field", "subject_field")):
+            cleared |= dict.fromkeys(targets)  # A table's own ids are not those of the points.
         if changes.keys() & (point := ("point_field", "lon_field", "lat_field")):
             cleared |= dict.fromkeys(point)
         return replace(self, **(cleared | changes))

@@ -10,6 +10,7 @@ import orjson
 
 from algorithms.core.arrays import Array
 from algorithms.core.metric import Metric
+from worker.config.mapping import Mapping
 from worker.decode.columns import RowErrors
 from worker.decode.documents import UNCHANGED, DocumentReader, Unframe
 from worker.decode.fast_path import Shape, ShapeDecoder
@@ -27,11 +28,15 @@ _CACHED_SHAPES = 64
 
 class BatchReader:
     def __init__(
-        self, metric: Metric, paths: Paths, format: str, unframe: Unframe | None = None
+        self, metric: Metric, paths: Paths, mapping: Mapping, unframe: Unframe | None = None
     ) -> None:
-        self._paths, self._is_debezium = paths, format == "debezium"
+        self._paths = paths
+        self._is_debezium = mapping.format == "debezium"
+        # Only the general path refuses a change event for want of remove-on.
+        lets_changes_pass = mapping.lacks_remove_on and (self._is_debezium or paths.op != "op")
+        self._has_fast_path = not (metric.has_paths or lets_changes_pass)
         self._points = PointReader(metric)
-        self.general = DocumentReader(paths, self._points, self._is_debezium, unframe)
+        self.general = DocumentReader(paths, self._points, mapping, unframe)
         self._mapped = frozenset(path.split(".")[0] for path in [*paths.all(), *paths.aliases()])
         self._decoder_for = functools.lru_cache(_CACHED_SHAPES)(self._new_decoder)
 
@@ -63,7 +68,11 @@ class BatchReader:
             else:
                 points[index] = point
         stacked = self._points.stack(points, point_errors, unchanged)
-        return RawColumns(rows, stacked, columns, errors, with_schema)
+
+        def has_other_id(index: int) -> bool:
+            return bool(self._paths.id) and self.general.has_other_id(values[index] or b"")
+
+        return RawColumns(rows, stacked, columns, errors, with_schema, has_other_id)
 
     def _read_fast(
         self, values: Sequence[bytes | None]
@@ -105,7 +114,7 @@ class BatchReader:
 
     def _new_decoder(self, shape: Shape) -> ShapeDecoder | None:
         with suppress(ValueError):
-            if not self._points.metric.has_paths:
+            if self._has_fast_path:
                 return ShapeDecoder(shape, self._paths, self._points, self._is_debezium)
         return None
 

@@ -1,13 +1,15 @@
 """The general path, for any one record: parse it, remove its envelopes, and find its fields."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import orjson
 
 from worker import logs
+from worker.config.mapping import Mapping
 from worker.decode import connect, debezium, reasons
 from worker.decode.fields import Paths, value_at
 from worker.decode.geometry import without_altitude
@@ -18,6 +20,12 @@ from worker.events import DELETE, FORGET
 
 UNCHANGED = object()  # Instead of a point: the id keeps the one that it has.
 _ENVELOPE_FIELDS = frozenset(("schema", "geometry", *debezium.FLATTENED, *debezium.ENVELOPE))
+_ENVELOPES = ("schema", "payload", "properties", *debezium.ENVELOPE)
+_NULL_RECORD = {debezium.DELETED: True}
+_FRAME_BYTES = {b"\0": 5, b"\1": 17}  # After 0 comes a schema's id, and after 1 its GUID.
+_WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
+_ID_WORDS = frozenset(("id", "ids", "uuid", "guid", "key", "pk"))
+_TRACING_WORDS = frozenset(("request", "trace", "span", "correlation"))  # No point has such ids.
 
 Record = dict[Any, Any]
 Unframe = Callable[[bytes], Any]
@@ -34,10 +42,19 @@ class Unwrapped(NamedTuple):
     has_schema: bool  # Whether a schema stated the fields' types.
     envelope_op: Any = None
 
+    @property
+    def is_change(self) -> bool:
+        """Whether Debezium's envelope, or what flattening leaves of it, shows a changed row."""
+        if self.record == _NULL_RECORD:
+            return False
+        is_flattened = not self.record.keys().isdisjoint(debezium.FLATTENED)
+        return is_flattened or debezium.is_change(self.record | {"op": self.envelope_op})
 
-def is_framed(data: bytes) -> bool:
-    """Whether the bytes start like those of a Schema Registry serializer: 0, then a schema id."""
-    return len(data) >= 5 and data[0] == 0
+
+def frame_of(data: bytes) -> bytes:
+    """The magic byte and schema id with which a Schema Registry serializer starts, or b""."""
+    size = _FRAME_BYTES.get(data[:1], 0)
+    return data[:size] if size <= len(data) else b""
 
 
 def parse(data: bytes) -> Any:
@@ -74,7 +91,7 @@ def record_of(document: Any, is_debezium: bool, reads_op: bool = True) -> Record
     """The fields of a document, with those inside its envelopes brought to the top."""
     record = document["payload"] if connect.is_wrapped(document) else document
     if record is None:
-        return {debezium.DELETED: True}
+        return dict(_NULL_RECORD)
     if not isinstance(record, dict):
         raise DecodeError(reasons.NOT_OBJECT)
     if record is not document:
@@ -91,13 +108,33 @@ def record_of(document: Any, is_debezium: bool, reads_op: bool = True) -> Record
     return record
 
 
+def _nested_fields(record: Record, parent: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted paths and their values, down to the third level and without the envelopes."""
+    for name, value in record.items():
+        yield f"{parent}{name}", value
+        if isinstance(value, dict) and parent.count(".") < 2 and name not in _ENVELOPES:
+            yield from _nested_fields(value, f"{parent}{name}.")
+
+
+def _names_an_id(path: str) -> bool:
+    words = [word.lower() for word in _WORD.findall(path)]
+    ends_so = not _ID_WORDS.isdisjoint([_letters(path), *words[-1:]])
+    return ends_so and _TRACING_WORDS.isdisjoint(words)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name)).casefold()
+
+
 class DocumentReader:
     def __init__(
-        self, paths: Paths, points: PointReader, is_debezium: bool, unframe: Unframe | None
+        self, paths: Paths, points: PointReader, mapping: Mapping, unframe: Unframe | None
     ) -> None:
         self._paths = paths
         self._points = points
-        self._is_debezium = is_debezium
+        self._mapping = mapping
+        self._is_debezium = mapping.format == "debezium"
+        self._lacks_remove_on = mapping.lacks_remove_on
         self._unframe = unframe
         fields = paths._replace(point=None, coordinates=()).by_field()
         self._names, self._keys = tuple(fields), tuple(each[0] for each in fields.values())
@@ -107,7 +144,9 @@ class DocumentReader:
     def read(self, data: bytes | None) -> RawEvent:
         if not data:
             return RawEvent({"deleted": TOMBSTONE}, MISSING)
-        record, has_schema, envelope_op = self.unwrap(data)
+        record, has_schema, envelope_op = unwrapped = self.unwrap(data)
+        if self._lacks_remove_on and unwrapped.is_change:
+            raise DecodeError(reasons.NEEDS_REMOVE_ON)
         fields = dict(zip(self._names, map(record.get, self._keys), strict=False))
         for name, paths in self._deep.items():
             values = [value_at(record, path) for path in paths]
@@ -131,7 +170,7 @@ class DocumentReader:
     def unwrap(self, data: bytes) -> Unwrapped:
         if len(data) > reasons.MAX_RECORD_BYTES:
             raise DecodeError(reasons.TOO_LARGE)
-        if not (has_schema := is_framed(data)):
+        if not (has_schema := bool(frame_of(data))):
             document = parse(data)
         elif self._unframe:
             document = self._unframe(data)
@@ -143,6 +182,25 @@ class DocumentReader:
         if connect.is_wrapped(document):
             document, has_schema = document["payload"], has_schema or bool(document["schema"])
         return Unwrapped(record, has_schema, document and document.get("op"))
+
+    def has_other_id(self, data: bytes) -> bool:
+        """Whether a record without an id seems to have one in another field.
+
+        That is the id's name in another spelling. It is also any other name of an id,
+        unless the id is there as null, or the record is from a feed with ids of its own.
+        """
+        record, paths = self.unwrap(data).record, self._paths
+        last_steps = [path.rpartition(".")[2] for path in paths.id]
+        spellings = {_letters(name) + end for name in (*paths.id, *last_steps) for end in ("", "s")}
+        is_null = all(value_at(record, path, MISSING) is None for path in paths.id)
+        any_name_counts = not (is_null or self._mapping.names_removal_targets)
+        mapped = {*paths.all(), *self._aliases}
+        for path, value in _nested_fields(record):
+            if path in mapped or value in (None, ""):
+                continue
+            if _letters(path) in spellings or (any_name_counts and _names_an_id(path)):
+                return True
+        return False
 
     def _add_default_targets(self, fields: dict[str, Any], record: Record) -> None:
         """Removals in the default format work on every topic."""

@@ -7,6 +7,7 @@ from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from algorithms.core.arrays import Array, Ragged
 from algorithms.core.table import MAX_ID_BYTES
@@ -22,13 +23,27 @@ def read_ids(values: Sequence[Any] | None, size: int) -> tuple[Ragged, Array]:
     if values is None:
         return Ragged(np.zeros(0, np.uint8), np.zeros(size + 1, np.int64)), np.zeros(size, np.bool_)
     column, errors = _IDS(values)
-    _, offsets_buffer, text_buffer = column.buffers()
-    offsets = np.frombuffer(offsets_buffer, np.int64, size + 1).copy()
-    ids = Ragged(np.frombuffer(text_buffer, np.uint8, offsets[-1]).copy(), offsets)
+    ids = _ragged(column)
     if (invalid := ids.lengths > MAX_ID_BYTES).any() or errors:
         invalid[list(errors)] = True
         ids = ids.emptied(invalid)
     return ids, invalid
+
+
+def with_prefix(ids: Ragged, prefix: str) -> tuple[Ragged, Array]:
+    """The ids after a prefix, and a mask of those that it makes too long, which are emptied."""
+    buffers = [None, pa.py_buffer(ids.offsets), pa.py_buffer(ids.values)]
+    column = pa.Array.from_buffers(pa.large_string(), ids.size, buffers)
+    prefixed = _ragged(pc.binary_replace_slice(column, 0, 0, prefix))
+    is_missing = ids.lengths == 0
+    too_long = (prefixed.lengths > MAX_ID_BYTES) & ~is_missing
+    return prefixed.emptied(is_missing | too_long), too_long
+
+
+def _ragged(column: pa.Array) -> Ragged:
+    _, offsets_buffer, text_buffer = column.buffers()
+    offsets = np.frombuffer(offsets_buffer, np.int64, len(column) + 1).copy()
+    return Ragged(np.frombuffer(text_buffer, np.uint8, offsets[-1]).copy(), offsets)
 
 
 def id_text(value: Any) -> str:

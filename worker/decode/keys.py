@@ -6,18 +6,23 @@ from typing import Any
 
 from worker.config.mapping import Mapping
 from worker.decode import connect, reasons
-from worker.decode.documents import Unframe, is_framed, parse
+from worker.decode.documents import Unframe, frame_of, parse
 from worker.decode.fields import value_at
 from worker.decode.ids import SEPARATOR
 from worker.decode.reasons import DecodeError
 
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")  # Binary numbers have them, and names do not.
+_WRAPPER = b'{"schema":{"type":'
+_ENVELOPE = re.compile(r"^(payload\.)?(after\.|before\.)?")
 _EXTENDED_JSON = re.compile(r'\{\s*"\$(oid|numberLong)"')
 
 
 class KeyReader:
     def __init__(self, mapping: Mapping, unframe: Unframe | None) -> None:
-        self._paths, self._is_debezium = mapping.id_paths, mapping.format == "debezium"
+        self._paths = mapping.id_paths
+        self._subject_column = _ENVELOPE.sub("", mapping.subject_field or "")
+        self._is_debezium = mapping.format == "debezium"
         self._unframe = unframe
 
     def parse(self, key: bytes | None) -> Any:
@@ -26,9 +31,7 @@ class KeyReader:
             return None
         if len(key) > reasons.MAX_RECORD_BYTES:
             raise DecodeError(reasons.TOO_LARGE)
-        if key[0] == 0:
-            if not (self._unframe and is_framed(key)):
-                raise DecodeError(reasons.BINARY_KEY)
+        if key[0] <= 1 and self._unframe and frame_of(key):
             return self._unframe(key)
         if key[0] in b'{"':
             with suppress(DecodeError):  # It may only start like JSON, as a GUID in braces does.
@@ -38,9 +41,12 @@ class KeyReader:
             pairs = key[7:-1].decode(errors="surrogateescape").split(",")
             return dict(pair.partition("=")[::2] for pair in pairs)
         try:
-            return key.decode()
+            text = key.decode()
         except UnicodeDecodeError:
             raise DecodeError(reasons.BINARY_KEY) from None
+        if not text.isprintable() and _CONTROL.search(text):
+            raise DecodeError(reasons.BINARY_KEY)
+        return text
 
     def id_in(self, key: bytes | None) -> Any:
         fields, paths = self.parse(key), self._paths
@@ -57,6 +63,14 @@ class KeyReader:
             raise DecodeError(reasons.KEY_WITHOUT_ID)
         return parts if parts[1:] else parts[0]
 
+    def subject_in(self, key: bytes | None) -> Any:
+        """The subject in the key of a deleted row: its column, or the key's one value."""
+        fields, column = self.parse(key), self._subject_column
+        if not isinstance(fields, dict):
+            return fields
+        # The last step of `user.id` would find the row's own id.
+        return _unquoted(value_at(fields, column) if "." in column else key_field(fields, column))
+
     def completed(self, parts: tuple[Any, ...], key: bytes | None) -> tuple[Any, ...]:
         """A composite id, with the parts that only the key has."""
         with suppress(DecodeError):
@@ -67,12 +81,37 @@ class KeyReader:
                 )
         return parts
 
-    def is_composite(self, key: bytes | None) -> bool:
-        """Whether the key suggests that `id` alone does not identify a row."""
-        with suppress(DecodeError):
-            if isinstance(fields := self.parse(key), dict):
-                return len(fields) > 1 and (self._is_debezium or "id" in fields)
-        return False
+    def fields_of(self, key: bytes | None, value: bytes | None) -> dict[str, Any]:
+        """The fields of a key that has any, as a table's primary key does."""
+        if not key or not key.startswith((b"{", b"Struct{", b"\0", b"\1")):
+            return {}
+        if key[0] == 0 and not frame_of(value or b""):  # Beside plain JSON, it is a binary number.
+            return {}
+        try:
+            fields = self.parse(key)
+        except DecodeError:
+            return {}
+        return fields if isinstance(fields, dict) else {}
+
+    def composite_rows(self, keys: list[bytes | None], values: list[bytes | None]) -> list[int]:
+        """The records whose keys suggest that `id` alone does not identify a row."""
+        # Several fields take a comma or a frame, so one search clears most batches.
+        joined = b"".join(filter(None, keys))
+        if b"," not in joined and not (self._unframe and (b"\0" in joined or b"\1" in joined)):
+            return []
+        rows = []
+        for index, key in enumerate(keys):
+            if key and key.startswith(_WRAPPER) and b"," not in _payload(key):
+                continue
+            fields = self.fields_of(key, values[index])
+            if len(fields) > 1 and (self._is_debezium or "id" in fields):
+                rows.append(index)
+        return rows
+
+
+def _payload(key: bytes) -> bytes:
+    """What follows the schema in a key as Kafka Connect writes it, or else the whole key."""
+    return key.partition(b',"payload":')[2] or key
 
 
 def key_field(fields: dict[str, Any], path: str) -> Any:

@@ -12,10 +12,14 @@ NOT_JSON = f"the record is not valid JSON, or is nested more than {MAX_NESTING} 
 NOT_OBJECT = "the record is not a JSON object"
 BAD_OP = "op is not insert, delete or forget: check op-field"
 NEEDS_DEBEZIUM = "the record is a Debezium change event: set format to debezium"
+NEEDS_REMOVE_ON = (
+    "the record is a table's row: set remove-on to insert or delete, whichever is the removal"
+)
 BAD_FLAG = "the soft-delete flag is neither true, false nor a time: set deleted-values"
 
 NO_ID = "there is no id, and no key to stand in for it: check id-field"
 NO_TARGET = "the removal names no id or subject, and no key stands in: check id-field"
+OTHER_ID = "the delete names a subject, and has an id in a field that is not id-field"
 BAD_ID = f"the id is not a 64-bit integer or UTF-8 text of at most {MAX_ID_BYTES} bytes"
 BAD_SUBJECT = f"the subject is not a 64-bit integer or UTF-8 text of at most {MAX_ID_BYTES} bytes"
 BAD_GROUP = f"the group is not a 64-bit integer or UTF-8 text of at most {MAX_GROUP_BYTES} bytes"
@@ -52,6 +56,7 @@ NEEDS_REGISTRY = "the record is framed for a Schema Registry, but no registry is
 UNKNOWN_SCHEMA = "the registry has no schema with the record's schema id"
 FORBIDDEN_SCHEMA = "the registry refuses the record's schema id: it is unknown, or not permitted"
 UNREADABLE_SCHEMA = "the record's schema is not valid Avro, Protobuf or JSON Schema"
+ENCRYPTED = "the record's schema encrypts a field that is read: map fields that are in clear"
 SCHEMA_MISMATCH = "the record does not match its schema"
 
 

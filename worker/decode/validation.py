@@ -1,6 +1,6 @@
 """The rules that turn raw columns into events and rejects. Topics and files share them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +13,8 @@ from worker.config.mapping import Mapping
 from worker.decode import connect, reasons
 from worker.decode.columns import RowErrors, indices_of, mask_of
 from worker.decode.fields import Columns
-from worker.decode.ids import id_text, read_ids
-from worker.decode.ops import DELETED, UNKNOWN, read_flags, read_ops
+from worker.decode.ids import id_text, read_ids, with_prefix
+from worker.decode.ops import DELETED, OPS, UNKNOWN, read_flags, read_ops
 from worker.decode.points import RawPoints
 from worker.decode.reasons import MAX_GROUP_BYTES, DecodeError
 from worker.decode.times import read_times
@@ -34,6 +34,7 @@ class RawColumns:
     columns: Columns = field(default_factory=dict)
     errors: RowErrors = field(default_factory=dict)  # Rows that could not be read at all.
     with_schema: Collection[int] = ()  # Rows whose types a schema has stated.
+    has_other_id: Callable[[int], bool] | None = None  # Whether a row has an id in another field.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Defaults:
     times_us: Array | int
     id_at: Callable[[int], Any] | None  # By index in the batch. It may raise DecodeError.
     has_keys: bool = False  # Whether `id_at` reads records' keys, rather than numbering rows.
+    subject_at: Callable[[int], Any] | None = None  # Like `id_at`, for a deleted row's subject.
+    id_prefix: str | None = None  # It goes before every id.
 
 
 def require_compatible(metric: Metric, mapping: Mapping) -> None:
@@ -67,7 +70,7 @@ def validate(
     requests, lost_receipts = batch.requests()
 
     accepted = batch.accepted
-    chosen = accepted if batch.errors else slice(None)
+    chosen = slice(None) if accepted.all() else accepted
     events = Events(
         rows=raw.rows[chosen],
         ops=batch.ops[chosen],
@@ -105,7 +108,7 @@ class _Validation:
     def _read_ops(self) -> tuple[Array, Array]:
         raw, mapping = self._raw, self._mapping
         ops = read_ops(raw.columns.get("op"), self._size)
-        if mapping.holds in _HELD_OPS:
+        if mapping.lacks_remove_on:
             ops[ops != FORGET] = _HELD_OPS[mapping.holds]
         explicit = (ops == DELETE) | (ops == FORGET)
         if "deleted" in raw.columns:
@@ -113,6 +116,11 @@ class _Validation:
             ops[(flags == DELETED) & ~explicit] = DELETE
             self._reject((flags == UNKNOWN) & (ops == INSERT), reasons.BAD_FLAG)
         self._reject(ops == UNKNOWN, reasons.BAD_OP)
+        if mapping.remove_on:
+            # The other changes of a row are no removal and no fault, and are left out.
+            explicit |= ops == OPS[mapping.remove_on]
+            self.accepted &= explicit
+            ops[ops != FORGET] = _HELD_OPS[mapping.holds]
         if len(raw.points.null):
             ops[mask_of(raw.points.null, self._size) & (ops == INSERT)] = NULL_POINT
         return ops, explicit
@@ -120,10 +128,19 @@ class _Validation:
     def ids_and_subjects(self) -> tuple[Ragged, Ragged]:
         inserts = self.inserts
         ids, bad_ids = read_ids(self._raw.columns.get("id"), self._size)
-        subjects, bad_subjects = read_ids(self._raw.columns.get("subject"), self._size)
+        subjects, bad_subjects = read_ids(self._subjects(), self._size)
         if (missing := (ids.lengths == 0) & ~bad_ids & self.accepted).any():
             by_subject = missing & self._explicit & ((subjects.lengths > 0) | bad_subjects)
             ids, bad_ids = self._default_ids(missing & ~by_subject, by_subject, subjects)
+            if has_other_id := self._raw.has_other_id:
+                # A delete of one point must not take all of its subject for a misspelled id.
+                widened = by_subject & (self.ops == DELETE) & (ids.lengths == 0) & ~bad_ids
+                unclear = filter(has_other_id, indices_of(widened))
+                self._reject(mask_of(unclear, self._size), reasons.OTHER_ID)
+        unprefixed = ids
+        if self._defaults.id_prefix:
+            ids, too_long = with_prefix(ids, self._defaults.id_prefix)
+            bad_ids = bad_ids | too_long
 
         # A delete that names an id, even a bad one, is not about its subject. A forget is.
         has_id = ids.lengths > 0
@@ -135,10 +152,26 @@ class _Validation:
         self._reject(no_target, reasons.NO_TARGET)
         self._reject(inserts & ~has_id, reasons.NO_ID)
         if self._mapping.format == "debezium":
-            encoded = connect.look_like_decimals(ids) | connect.look_like_decimals(subjects)
+            encoded = connect.look_like_decimals(unprefixed) | connect.look_like_decimals(subjects)
             untyped = ~mask_of(self._raw.with_schema, self._size)
             self._reject(inserts & encoded & untyped, reasons.DECIMAL_ID)
         return ids, subjects
+
+    def _subjects(self) -> Sequence[Any] | None:
+        """The subjects as they are written. A deleted row may have its own only in the key."""
+        given = self._raw.columns.get("subject")
+        if not (subject_at := self._defaults.subject_at):
+            return given
+        values = list(given or [None] * self._size)
+        errors: RowErrors = {}
+        for index in indices_of(self.accepted):
+            try:
+                if values[index] in (None, ""):
+                    values[index] = subject_at(index)
+            except DecodeError as error:
+                errors[index] = error.reason
+        self._reject_each(errors)
+        return values
 
     def _default_ids(
         self, needed: Array, by_subject: Array, subjects: Ragged

@@ -55,7 +55,7 @@ def read_json(source: FileSource, settings: Settings) -> SchemaAndBatches:
     paths = Paths._make(a or b for a, b in zip(schema.paths, Paths.of(mapping), strict=True))
     if paths.coordinates:
         paths = paths._replace(point=None)
-    read = BatchReader(schema.metric, paths, mapping.format).read
+    read = BatchReader(schema.metric, paths, mapping).read
     return schema, (read(values, np.array(rows)) for rows, values in chain(sampled, batches))
 
 

@@ -7,7 +7,7 @@ import difflib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import filterfalse
+from itertools import filterfalse, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +17,10 @@ from worker import logs
 from worker.config.mapping import Mapping
 from worker.config.settings import Settings
 from worker.decode import connect, reasons
-from worker.decode.documents import Record, is_framed
+from worker.decode.documents import Record, Unwrapped
 from worker.decode.field_names import FIELD_NAME, field_names
-from worker.decode.fields import value_at
+from worker.decode.fields import Paths, value_at
+from worker.decode.ids import id_text
 from worker.decode.keys import key_field
 from worker.decode.reasons import DecodeError
 from worker.decode.records import RecordDecoder
@@ -30,12 +31,13 @@ from worker.kafka.admin import Admin
 from worker.kafka.clients import Clients
 from worker.operations.sampling import sample_records
 from worker.pipeline.config import stream_metric
-from worker.runtime.intake import is_own_format, registry_of
+from worker.runtime.intake import KEY_SCHEMA_ID, VALUE_SCHEMA_ID, framed, is_own_format, registry_of
 
 # Records and stretches. The second sample is read only to confirm what the first has found.
 _SAMPLES = ((500, 6), (5000, 30))
 _MIN_REJECTS = 10
 _CERTAIN = (reasons.COMPOSITE_KEY, reasons.NEEDS_DEBEZIUM)  # Junk does not get these by chance.
+_FATAL = (reasons.ENCRYPTED, reasons.NEEDS_REMOVE_ON)  # One record with these proves them.
 
 KeyAndValue = tuple[bytes | None, bytes | None]
 
@@ -47,6 +49,9 @@ class _Sampled(NamedTuple):
     is_insert: bool
     id: str | None
     reject_reason: str | None
+    raw_key: bytes | None
+    needs_key: bool
+    is_row: bool  # Whether it shows that it is from a table.
 
 
 def check_mapping(settings: Settings, clients: Clients, admin: Admin) -> dict[str, str]:
@@ -54,39 +59,102 @@ def check_mapping(settings: Settings, clients: Clients, admin: Admin) -> dict[st
 
     Returns the topics that could not be checked, each with the cause.
     """
+    mappings = {topic: settings.mapping(topic) for topic in settings.input_topics()}
+    tables = [topic for topic, mapping in mappings.items() if mapping.format == "debezium"]
+    require_consistent(settings, tables)
     unchecked = {}
     metric, registry = stream_metric(settings), registry_of(settings, blocking=True)
-    for topic in settings.input_topics():
-        if not (mapping := settings.mapping(topic)).check_mapping:
+    for topic, mapping in mappings.items():
+        if not mapping.check_mapping:
             continue
-        decoder = RecordDecoder(metric, mapping, registry)
+        decoder = RecordDecoder(metric, mapping, registry, topic)
         watermarks = admin.watermarks(admin.partitions([topic]))
         size = sum(end - start for start, end in watermarks.values())
         problem = None
         for most, stretches in _SAMPLES if size else ():
-            sample = map(_keys_and_values, sample_records(clients, watermarks, most, stretches))
+            sample = (
+                _keys_and_values(messages, registry is not None)
+                for messages in sample_records(clients, watermarks, most, stretches)
+            )
             try:
-                problem = find_problem(decoder, mapping, sample)
+                problem, is_table = examine(decoder, mapping, sample)
             except RegistryUnavailable as error:
-                unchecked[topic], problem = str(error), None
+                unchecked[topic] = str(error)
+                problem = None
+                break
+            if is_table and topic not in tables:
+                tables.append(topic)
             if problem is None or size <= most:
                 break
         if problem:
             raise UsageError(
                 f"topic {topic}: {problem}. If the mapping is right, set check-mapping to false"
             )
+    require_consistent(settings, tables)  # With the flattened tables that the samples have shown.
     return unchecked
 
 
-def _keys_and_values(messages: list[Message]) -> list[KeyAndValue]:
-    return [(message.key(), message.value()) for message in filterfalse(is_own_format, messages)]
+def require_consistent(settings: Settings, tables: list[str]) -> None:
+    """Raises UsageError if the settings leave open which points a topic's records are about.
+
+    `tables` are the topics that hold a table's changes.
+    """
+    mappings = {topic: settings.mapping(topic) for topic in settings.input_topics()}
+    prefixes = {
+        topic: mapping.id_prefix or ""
+        for topic, mapping in mappings.items()
+        if mapping.holds == "events"
+    }
+    for topic, mapping in mappings.items():
+        if mapping.format == "debezium" and mapping.lacks_remove_on:
+            raise UsageError(
+                f"topic {topic} holds {mapping.holds} as change events: set remove-on to insert "
+                "or delete, whichever change of a row is the removal. If it is no table, set its "
+                "format to json"
+            )
+        has_own_ids = mapping.id_prefix != "" and (mapping.id_prefix or "") not in prefixes.values()
+        if has_own_ids and prefixes and Paths.of(mapping).id:
+            raise UsageError(
+                f"the ids of topic {topic} would match no point: give it the id-prefix of the "
+                'topic whose points it removes, or "" if its ids are complete'
+            )
+    # A table's own prefix, or an empty one, says whether it shares its ids.
+    inherited = settings.mapping().id_prefix
+    unsettled = [
+        each for each in tables if each in prefixes and mappings[each].id_prefix == inherited
+    ]
+    if len(unsettled) > 1 and inherited != "":
+        raise UsageError(
+            f"the topics {' and '.join(unsettled[:2])} hold two tables, whose rows would replace "
+            "and delete each other where their ids are equal: give one an id-prefix in its "
+            '[topic.NAME]. If they are meant to share their ids, set id-prefix to ""'
+        )
+    for (topic, prefix), (other, longer) in permutations(prefixes.items(), 2):
+        if longer.startswith(prefix) and longer.removeprefix(prefix).isdecimal():
+            raise UsageError(
+                f"the id-prefix of topic {other} only adds digits to that of {topic}, so their "
+                "ids could be equal: end it with another character, such as -"
+            )
 
 
-def find_problem(
+def _keys_and_values(messages: list[Message], has_registry: bool) -> list[KeyAndValue]:
+    return [
+        (
+            framed(message, message.key(), KEY_SCHEMA_ID, has_registry),
+            framed(message, message.value(), VALUE_SCHEMA_ID, has_registry),
+        )
+        for message in filterfalse(is_own_format, messages)
+    ]
+
+
+def examine(
     decoder: RecordDecoder, mapping: Mapping, stretches: Iterable[list[KeyAndValue]]
-) -> str | None:
-    """What is wrong with the mapping, judged by runs of neighbouring records."""
-    decoded = [list(_decoded(decoder, stretch)) for stretch in stretches]
+) -> tuple[str | None, bool]:
+    """What is wrong with the mapping, and whether the records are a table's rows.
+
+    Both are judged by runs of neighbouring records.
+    """
+    decoded = [list(_decoded(decoder, mapping, stretch)) for stretch in stretches]
     records = [record for stretch in decoded for record in stretch]
     names = field_names([record.fields for record in records], decoder.paths.all())
     if mapping.holds == "events":
@@ -94,35 +162,46 @@ def find_problem(
     else:
         absent = _absent_target(mapping, records)
     problem = (
-        absent
+        next((each.reject_reason for each in records if each.reject_reason in _FATAL), None)
+        or absent
         or _encoded_ids(decoder, mapping, records)
         or _nearly_all_rejected(mapping, decoded)
+        or _binary_keys(decoder, records)
         or _merged_keys(mapping, records)
+        or _keys_of_other_subjects(decoder, mapping, records)
     )
     if problem and names:
-        return f"{problem}. The records have the fields {', '.join(names)}"
-    return problem
+        problem = f"{problem}. The records have the fields {', '.join(names)}"
+    return problem, any(each.is_row and each.is_insert and each.id for each in records)
 
 
-def _decoded(decoder: RecordDecoder, stretch: list[KeyAndValue]) -> Iterator[_Sampled]:
+def _decoded(
+    decoder: RecordDecoder, mapping: Mapping, stretch: list[KeyAndValue]
+) -> Iterator[_Sampled]:
     keys, values = [key for key, _ in stretch], [value for _, value in stretch]
     for key, value in stretch:
-        if key and value and is_framed(value):
-            with suppress(DecodeError):
-                decoder.keys.parse(key)  # So that decoding fetches its schema too.
+        decoder.keys.fields_of(key, value)  # So that decoding fetches the key's schema too.
     events, rejects = decoder.decode(values, keys, np.zeros(len(values), np.int64))
     outcomes: dict[int, Any] = {row: (not maybe, None, cause) for row, cause, maybe in rejects}
     for row, op, id_ in zip(events.rows.tolist(), events.ops, events.ids.texts(), strict=True):
-        outcomes[row] = op not in (DELETE, FORGET), id_, None
+        outcomes[row] = op not in (DELETE, FORGET), id_.removeprefix(mapping.id_prefix or ""), None
     for row, (key, value) in enumerate(stretch):
-        fields: Record = {}
-        key_fields, has_schema = None, False
+        unwrapped = Unwrapped({}, False)
         with suppress(DecodeError):
-            if value:
-                fields, has_schema, _ = decoder.values.general.unwrap(value)
-            key_fields = decoder.keys.parse(key) if not key or key[0] or has_schema else None
-        key_fields = key_fields if isinstance(key_fields, dict) else {}
-        yield _Sampled(_without_vectors(fields), key_fields, has_schema, *outcomes[row])
+            unwrapped = decoder.values.general.unwrap(value) if value else unwrapped
+        key_fields = decoder.keys.fields_of(key, value)
+        is_insert, id_, cause = outcomes.get(row, (False, None, None))  # Or remove-on passed it.
+        yield _Sampled(
+            fields=_without_vectors(unwrapped.record),
+            key=key_fields,
+            has_schema=unwrapped.has_schema,
+            is_insert=is_insert,
+            id=id_,
+            reject_reason=cause,
+            raw_key=key,
+            needs_key=cause == reasons.BINARY_KEY or bool(key and not value and row in outcomes),
+            is_row=unwrapped.is_change or bool(key_fields),
+        )
 
 
 def _without_vectors(value: Any, depth: int = 8) -> Any:
@@ -229,4 +308,39 @@ def _merged_keys(mapping: Mapping, records: list[_Sampled]) -> str | None:
         if each.id and is_primary and keys.setdefault(each.id, each.key) != each.key:
             fields = ",".join(filter(FIELD_NAME.fullmatch, map(str, each.key)))
             return f"records with different keys have the same id: set id-field to {fields}"
+    return None
+
+
+def _binary_keys(decoder: RecordDecoder, records: list[_Sampled]) -> str | None:
+    """Binary keys on a topic that needs its keys. One that looks like text would be misread."""
+
+    def is_binary(key: bytes, id_: str | None) -> bool:
+        if len(key) in (4, 8) and id_ == str(int.from_bytes(key, signed=True)):
+            return True
+        try:
+            decoder.keys.parse(key)
+        except DecodeError as error:
+            return error.reason == reasons.BINARY_KEY
+        return False
+
+    binary = [is_binary(each.raw_key, each.id) for each in records if each.raw_key]
+    if any(each.needs_key for each in records) and 4 * sum(binary) >= len(
+        binary
+    ):  # A few may be junk.
+        return (
+            "some records, such as tombstones, have their id only in the key, and the keys are "
+            "binary: write them as text, or set schema-registry if they have a schema"
+        )
+    return None
+
+
+def _keys_of_other_subjects(
+    decoder: RecordDecoder, mapping: Mapping, records: list[_Sampled]
+) -> str | None:
+    """A tombstone's key is taken for the subject, which is wrong if it is a row's own number."""
+    for each in records if mapping.remove_on == "delete" and not decoder.paths.id else ():
+        with suppress(DecodeError):
+            subject = id_text(value_at(each.fields, decoder.paths.subject or ""))
+            if subject and subject != id_text(decoder.keys.subject_in(each.raw_key)):
+                return "the keys are not the subjects, so a tombstone would remove another's points"
     return None

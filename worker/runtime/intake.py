@@ -1,6 +1,5 @@
 """Decodes a batch of input records into columns of events."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -16,6 +15,7 @@ from algorithms.core.arrays import Array
 from algorithms.core.metric import Metric
 from worker.config.mapping import Mapping
 from worker.config.settings import Settings
+from worker.decode.documents import frame_of
 from worker.decode.records import RecordDecoder
 from worker.decode.registry import Registry
 from worker.events import Events
@@ -24,6 +24,9 @@ from worker.pipeline.blocks import source_of
 
 # Marks what `shoal send` and `shoal forget` write, so that a topic's mapping is not applied to it.
 OWN_FORMAT = ("shoal-format", b"json")
+# Where a Schema Registry serializer may put a schema's id, instead of before the bytes.
+KEY_SCHEMA_ID = "__key_schema_id"
+VALUE_SCHEMA_ID = "__value_schema_id"
 _LATEST_TIMESTAMP_MS = 1 << 50
 # What the client raises for a header whose key is not UTF-8.
 _BAD_HEADER = SystemError, UnicodeDecodeError
@@ -52,13 +55,21 @@ class DecodedBatch(NamedTuple):
 
 
 class _MessageKeys:
-    """Few records need their key, so it is fetched on demand."""
+    """Reading headers is slow, so a key gets its schema id only where that can matter."""
 
-    def __init__(self, records: list[Message]) -> None:
+    def __init__(self, records: list[Message], may_be_framed: bool, has_registry: bool) -> None:
         self._records = records
+        self._may_be_framed = may_be_framed
+        self._has_registry = has_registry
 
     def __getitem__(self, index: int) -> bytes | None:
-        return self._records[index].key()
+        record = self._records[index]
+        return framed(record, record.key(), KEY_SCHEMA_ID, self._has_registry)
+
+    def __iter__(self) -> Iterator[bytes | None]:
+        if self._may_be_framed:
+            return map(self.__getitem__, range(len(self._records)))
+        return map(Message.key, self._records)
 
 
 class Intake:
@@ -66,7 +77,6 @@ class Intake:
 
     def __init__(self, settings: Settings, metric: Metric, blocking: bool = False) -> None:
         self._topics, self._registry = settings.input_topics(), registry_of(settings, blocking)
-        decoder = functools.cache(lambda mapping: RecordDecoder(metric, mapping, self._registry))
         # By topic: the decoder for its mapping, and the one for Shoal's own records.
         self._decoders: dict[str, tuple[RecordDecoder, RecordDecoder]] = {}
         has_groups = any(settings.mapping(topic).group_field for topic in self._topics)
@@ -74,13 +84,14 @@ class Intake:
         for topic in self._topics:
             mapping = replace(settings.mapping(topic), check_mapping=True)
             own = Mapping(group_field=group_field, bounds=mapping.bounds, append=mapping.append)
-            self._decoders[topic] = decoder(mapping), decoder(own)
+            mapped = RecordDecoder(metric, mapping, self._registry, topic)
+            self._decoders[topic] = mapped, mapped if mapping == own else RecordDecoder(metric, own)
 
     def take(self, messages: list[Message]) -> list[DecodedBatch]:
         """Raises RegistryUnavailable while it waits for a schema: offer the same records again."""
         if self._registry:
             self._registry.require_idle()
-        return [_decode(*run) for run in self._runs(messages)]
+        return [_decode(*run, self._registry is not None) for run in self._runs(messages)]
 
     def _runs(self, messages: list[Message]) -> Iterator[tuple[str, RecordDecoder, list[Message]]]:
         for topic, records in self._by_topic(messages).items():
@@ -119,7 +130,22 @@ def is_own_format(message: Message) -> bool:
         return False
 
 
-def _decode(topic: str, decoder: RecordDecoder, records: list[Message]) -> DecodedBatch:
+def framed(message: Message, data: bytes | None, header: str, has_registry: bool) -> bytes | None:
+    """A message's key or value, after the schema id that a header holds for it, if one does."""
+    try:
+        headers: Any = message.headers()
+    except _BAD_HEADER:
+        return data
+    if not headers or data is None or (schema_id := dict(headers).get(header)) is None:
+        return data
+    if not has_registry and data.startswith(b'{"'):  # JSON can be read without its schema.
+        return data
+    return (schema_id if frame_of(schema_id) else bytes(5)) + data  # No schema has the id 0.
+
+
+def _decode(
+    topic: str, decoder: RecordDecoder, records: list[Message], has_registry: bool
+) -> DecodedBatch:
     def column(read: Callable[[Any], Any], rows: Any = records) -> Array:
         return np.fromiter(map(read, rows), np.int64, len(records))
 
@@ -129,8 +155,13 @@ def _decode(topic: str, decoder: RecordDecoder, records: list[Message]) -> Decod
     timestamps_ms[timestamps_ms < 0] = _LATEST_TIMESTAMP_MS
     # A producer can stamp anything, and sums with a duration must not overflow.
     np.minimum(timestamps_ms, _LATEST_TIMESTAMP_MS, out=timestamps_ms)
-    values = list(map(Message.value, records))
-    events, rejects = decoder.decode(values, _MessageKeys(records), timestamps_ms)
+    may_be_framed = has_registry and _may_have_headers(records)
+    if may_be_framed:
+        values = [framed(each, each.value(), VALUE_SCHEMA_ID, has_registry) for each in records]
+    else:
+        values = list(map(Message.value, records))
+    keys = _MessageKeys(records, may_be_framed, has_registry)
+    events, rejects = decoder.decode(values, keys, timestamps_ms)
     rejected = [
         Rejected(topic, int(partitions[row]), int(offsets[row]), cause, maybe_removal)
         for row, cause, maybe_removal in rejects

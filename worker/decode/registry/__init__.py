@@ -5,11 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
 
 from worker import logs
 from worker.decode import reasons
-from worker.decode.documents import parse
+from worker.decode.documents import frame_of
 from worker.decode.reasons import DecodeError
 from worker.errors import ShoalError, UsageError
 
@@ -21,6 +22,23 @@ _REFUSED = (401, 403)
 _NUMERIC_PROPERTIES = ("timeout", "cache.capacity", "cache.latest.ttl.sec")
 
 Reader = Callable[[bytes], Any]  # Of the bytes after the schema id.
+
+
+class Subject(NamedTuple):
+    """A topic's keys or its values, and the fields that are read from them."""
+
+    topic: str
+    is_key: bool
+    paths: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The subject under which serializers register a schema by default."""
+        return f"{self.topic}-{'key' if self.is_key else 'value'}"
+
+
+# A magic byte with an id or a GUID. Each schema context counts its own ids, hence the subject.
+_SchemaId = tuple[bytes, Subject]
 
 
 class RegistryUnavailable(ShoalError):
@@ -50,18 +68,20 @@ class Registry:
             raise UsageError(f"the registry's settings are wrong: {reason}") from None
         self._blocking = blocking
         # While the lookup thread runs, only it uses these.
-        self._readers: dict[int, Reader] = {}
-        self._unknown: dict[int, tuple[float, str]] = {}  # Until when, and the reject reason.
-        self._missing: set[int] = set()
+        self._readers: dict[_SchemaId, Reader] = {}
+        self._unknown: dict[_SchemaId, tuple[float, str]] = {}  # Until when, and why.
+        self._last_read: tuple[bytes, str | None] = (1).to_bytes(5), None  # Or else the first id.
+        self._missing: set[_SchemaId] = set()
         self._lookup: threading.Thread | None = None
         self._failure: str | None = None
         self._retry_at, self._retry_after_s = 0.0, FIRST_RETRY_S
 
-    def unframe(self, data: bytes) -> Any:
+    def unframe(self, subject: Subject, data: bytes) -> Any:
         """The document in a framed key or value. Call `fetch_missing` before trusting an error."""
-        schema_id = int.from_bytes(data[1:5])
+        frame = frame_of(data)
+        schema_id = frame, subject
         if reader := self._readers.get(schema_id):
-            return reader(data[5:])
+            return reader(data[len(frame) :])
         until, reason = self._unknown.get(schema_id, (0, reasons.UNKNOWN_SCHEMA))
         if until <= time.monotonic():
             self._missing.add(schema_id)
@@ -95,7 +115,7 @@ class Registry:
     def _unavailable(self) -> RegistryUnavailable:
         return RegistryUnavailable(self._failure or "a schema is being fetched")
 
-    def _look_up(self, schema_ids: Collection[int]) -> None:
+    def _look_up(self, schema_ids: Collection[_SchemaId]) -> None:
         try:
             self._fetch_all(schema_ids)
         except self._refusal as error:
@@ -110,7 +130,7 @@ class Registry:
         if not self._blocking:
             logs.warn("waiting for the Schema Registry", cause=failure)
 
-    def _fetch_all(self, schema_ids: Collection[int]) -> None:
+    def _fetch_all(self, schema_ids: Collection[_SchemaId]) -> None:
         errors = {id_: error for id_ in sorted(schema_ids) if (error := self._fetch(id_))}
         # Some registries refuse an unknown id as they refuse wrong credentials. It is the id if
         # another schema can be read both after one refusal and before the next.
@@ -126,39 +146,53 @@ class Registry:
                 reason = reasons.UNKNOWN_SCHEMA if is_unknown else reasons.FORBIDDEN_SCHEMA
                 self._unknown[id_] = (now + UNKNOWN_FOR_S, reason)
 
-    def _fetch(self, schema_id: int) -> Any:
+    def _fetch(self, schema_id: _SchemaId) -> Any:
         """Returns the registry's error if it does not know the id or refuses it."""
-        try:
-            self._readers[schema_id] = self._reader(schema_id)
-        except self._refusal as error:
-            if error.error_code in _NOT_FOUND or error.http_status_code in _REFUSED:
-                return error
-            raise
-        return None
+        frame, subject = schema_id
+        is_guid = frame[0] == 1
+        # The schema may be registered under a subject of another name. A GUID needs none.
+        for name in [None] if is_guid else [subject.name, None]:
+            try:
+                self._readers[schema_id] = self._reader(frame, name, subject)
+                return None
+            except self._refusal as error:
+                status = error.http_status_code
+                lacks_guids = is_guid and status == 404  # An older registry has no such path.
+                if not (error.error_code in _NOT_FOUND or status in _REFUSED or lacks_guids):
+                    raise
+                refusal = error
+        return refusal
 
     def _can_read_a_schema(self) -> bool:
-        client = self._client
-        client.clear_caches()
+        frame, name = self._last_read
         with suppress(self._refusal):
-            return client.get_schema(next(iter(self._readers), 1)).schema_str is not None
+            return self._schema(frame, name).schema_str is not None
         with suppress(self._refusal):
-            return any(map(client.get_latest_version, client.get_subjects()[:1]))
+            return any(map(self._client.get_latest_version, self._client.get_subjects()[:1]))
         return False
 
-    def _reader(self, schema_id: int) -> Reader:
+    def _schema(self, frame: bytes, subject_name: str | None, fmt: str | None = None) -> Any:
         self._client.clear_caches()  # They keep bad answers too, and ignore the format.
-        schema = self._client.get_schema(schema_id)
+        if frame[0] == 1:
+            return self._client.get_schema_by_guid(str(UUID(bytes=frame[1:])), fmt)
+        return self._client.get_schema(int.from_bytes(frame), subject_name, fmt)
+
+    def _reader(self, frame: bytes, subject_name: str | None, subject: Subject) -> Reader:
+        schema = self._schema(frame, subject_name)
         if schema.schema_str is None:
             raise ValueError("what answered is not a registry")
+        self._last_read = frame, subject_name
+        encryption = self._schemas.Encryption(schema, None if subject.is_key else subject.paths)
         if schema.schema_type == "JSON":
-            return parse
-        if schema.schema_type != "PROTOBUF":
-            return self._schemas.avro_reader(self._definitions("", schema, None, set()))
-        self._client.clear_caches()
-        schema = self._client.get_schema(schema_id, fmt="serialized")
-        return self._schemas.protobuf_reader(
-            self._definitions("record.proto", schema, "serialized", set())
-        )
+            # JSON is read without its schema, which only says what is encrypted.
+            definitions = self._definitions("", schema, None, set()) if encryption.rules else []
+            return self._schemas.json_reader(definitions, encryption)
+        if schema.schema_type == "PROTOBUF":
+            schema = self._schema(frame, subject_name, "serialized")
+            definitions = self._definitions("record.proto", schema, "serialized", set())
+            return self._schemas.protobuf_reader(definitions, encryption)
+        definitions = self._definitions("", schema, None, set())
+        return self._schemas.avro_reader(definitions, encryption, subject.is_key)
 
     def _definitions(
         self, name: str, schema: Any, fmt: str | None, seen: set[tuple[str, int]]
