@@ -113,7 +113,7 @@ def test_removals_that_match_nothing_are_counted(shoal, op):
     [
         ("envelope-kcat.jsonl", "a dump of Kafka records", "'payload' text that holds", "52.5"),
         ("checkins-no-header.tsv", "there is no header", "'5' number", "22800"),
-        ("embedding-and-extra.csv", "without 'minutes'", "'emb_3' number", "0.20"),
+        ("embedding-and-extra.csv", "differ in 'minutes'", "'emb_3' number", "0.20"),
         ("lat-lon-pair.csv", "in either order", "'Location' text with two numbers", "41.8"),
         ("wrapped-list.json", "'data' may hold", "'data.stations' list of 3 (object)", "48.8"),
         ("column-lists.json", "lists of points", "'ids' list of 3 (text)", "0.1"),

@@ -116,6 +116,7 @@ def test_the_jq_command_makes_records(tmp_path, kind):
     [
         (Path("embedding-and-extra.csv"), {}, [-0.2, -0.33, -0.06, 0.1]),
         ("doc,UMAP1,words,UMAP2\nd,0.5,300,1.5", {}, [0.5, 1.5]),
+        ("V1,V2,V3\n1.5,2.5,3.5\n1.5,NA,3.5\n1.5,NA,3.5", {}, [1.5, 2.5, 3.5]),
         ("0,1,2,3,year\n0.1,0.2,0.3,0.4,2010", {}, [0.1, 0.2, 0.3, 0.4]),
         ("lat,lon,e0,e1,e2\n52.5,13.4,1,2,3", {"metric": "cosine"}, [1, 2, 3]),
     ],
@@ -123,7 +124,7 @@ def test_the_jq_command_makes_records(tmp_path, kind):
 def test_the_columns_that_are_offered_are_the_vector(tmp_path, content, flags, point):
     path = saved(tmp_path, content)
     columns = re.search(r"set columns, as to (\S+)", message_of(path, **flags))[1]
-    assert live_points(path, columns=columns, **flags)["1"] == point
+    assert read(path, columns=columns, **flags)[1][2].point == point
 
 
 def order_offered(path, **flags):

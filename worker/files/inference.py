@@ -199,17 +199,19 @@ def _numeric_columns(
         counts_rows = name == names[0] and len(chosen) > 2 and _counts_up(numbers)
         if counts_rows or normalized(name).endswith(("id", "key")) or min(numbers) > _LEAST_EPOCH:
             raise UsageError(f"{name!r} may be an id or a time: set columns to the coordinates")
-    if list(names) == [str(number + 1) for number in range(len(names))]:
-        if 0 < len(whole) <= min(len(chosen) - 2, _MAX_KEY_COLUMNS):
-            raise UsageError(
-                f"there is no header, and the whole numbers in {listed(whole)} may be ids or "
-                "labels: set columns, or lon-field and lat-field, to the coordinates' numbers"
-            )
-    elif 0 < len(run := _numbered_run(chosen)) < len(chosen):
-        example = _as_ranges(names, {*run})
+    has_header = list(names) != [str(number + 1) for number in range(len(names))]
+    if not has_header and 0 < len(whole) <= min(len(chosen) - 2, _MAX_KEY_COLUMNS):
         raise UsageError(
-            f"{run[0]!r} to {run[-1]!r} may be the point, without "
-            f"{listed(name for name in chosen if name not in run)}: set columns, as to {example}"
+            f"there is no header, and the whole numbers in {listed(whole)} may be ids or "
+            "labels: set columns, or lon-field and lat-field, to the coordinates' numbers"
+        )
+    # A column that is mostly NA is not numeric, but is still a part of its vector.
+    partly = [name for name in unused if name not in numeric and _has_number(values(name))]
+    run = _numbered_run([*chosen, *partly])
+    if has_header and run and {*run} != {*chosen}:
+        raise UsageError(
+            f"the point may be {run[0]!r} to {run[-1]!r}, or the numeric columns, which differ in "
+            f"{listed(sorted({*run} ^ {*chosen}))}: set columns, as to {_as_ranges(names, {*run})}"
         )
     has_axis = _lon_lat(unused) or all(any(map(axis.search, chosen)) for axis in _AXIS_NAMES)
     if settings.metric == "geo" or (has_axis and not settings.metric):
@@ -226,7 +228,7 @@ def _numbered_run(names: list[str]) -> list[str]:
         if match := re.fullmatch(r"(.*?)(\d{1,9})(\D*)", name):
             runs.setdefault(f"{match[1]}#{match[3]}", {})[int(match[2])] = name
     counted = (run for run in runs.values() if min(run) + 1 in run)
-    return list(max(counted, key=len, default={}).values())
+    return [name for _, name in sorted(max(counted, key=len, default={}).items())]
 
 
 def _as_ranges(names: Sequence[str], wanted: set[str]) -> str:
@@ -234,6 +236,10 @@ def _as_ranges(names: Sequence[str], wanted: set[str]) -> str:
     groups = groupby(range(1, len(names) + 1), lambda number: names[number - 1] in wanted)
     spans = [list(numbers) for is_wanted, numbers in groups if is_wanted]
     return ",".join(f"{span[0]}-{span[-1]}" for span in spans)
+
+
+def _has_number(values: Sequence[Any]) -> bool:
+    return any(map(looks_numeric, values[:200]))
 
 
 def _is_whole(values: Sequence[Any]) -> bool:
