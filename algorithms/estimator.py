@@ -5,17 +5,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, Generic, Self, TypeVar
+from uuid import UUID
 
 import numpy as np
 
 from algorithms.core.arrays import Array, Ragged
 from algorithms.core.labels import NO_LABEL
-from algorithms.core.metric import Metric, column_names, unwrapped
+from algorithms.core.metric import Metric, column_names, has_latitude_first, unwrapped
 from algorithms.core.table import NO_SLOT, PointTable, checked_ids
 from algorithms.model import ShardModel
 
 Id = str | int
 Answer = TypeVar("Answer")
+_ID_TYPES = (str, int, np.integer, UUID)
+_NOT_IDS = "ids must be a list of texts or integers"
 
 
 class Estimator(ABC, Generic[Answer]):
@@ -35,11 +38,11 @@ class Estimator(ABC, Generic[Answer]):
 
     def insert(self, ids: Iterable[Id], points: Any) -> None:
         """Add points, or replace those whose ids are live. A ValueError changes nothing."""
-        self._insert(checked_ids(ids), points)
+        self._insert(ordered_ids(ids), points)
 
     def delete(self, ids: Iterable[Id]) -> None:
         """Remove points. Ids that are not live are ignored."""
-        self._apply(self._table.delete(checked_ids(ids)))
+        self._apply(self._table.delete(_given_ids(ids)))
 
     @abstractmethod
     def clusters(self) -> list[Any]:
@@ -109,6 +112,11 @@ class Estimator(ABC, Generic[Answer]):
         if len(slots := table.live_slots()):
             slots = slots[np.lexsort((table.ranks[slots], table.times_us[slots]))]
             values, offsets = table.store.read(slots)
+            if (
+                has_latitude_first(self._columns)
+                and changed._table.metric.is_geo != table.metric.is_geo
+            ):
+                values = values[:, ::-1]  # Only geo points are stored with longitude first.
             points = np.split(values, offsets[1:-1]) if table.metric.has_paths else values
             changed._insert(table.ids(slots), points, table.times_us[slots])
         changed._next_id, changed._columns = self._next_id, self._columns
@@ -193,7 +201,8 @@ class Estimator(ABC, Generic[Answer]):
             raise ValueError(f"got {ids.size} ids for {rows.size} points")
         if metric != self._table.metric:
             self._start(metric)
-        self._columns = self._columns or column_names(points)
+        if rows.size and not self._columns:
+            self._columns = column_names(unwrapped(points)[0] if metric.has_paths else points)
         journal = self._table.insert(ids, rows, times_us)
         self._last_batch = journal[journal >= 0]
         self._apply(journal)
@@ -205,16 +214,35 @@ class Estimator(ABC, Generic[Answer]):
 
     def _checked(self, points: Any) -> tuple[Metric, Ragged]:
         """Valid points, and their metric. The first point ever inserted sets the dimensions."""
-        metric, columns = self._table.metric, column_names(points)
-        if columns != self._columns and sorted(columns) == sorted(self._columns):
-            points = points[self._columns]
+        metric = self._table.metric
+        if self._columns and metric.has_paths:
+            points = [self._aligned(path) for path in unwrapped(points)]
+        elif self._columns:
+            points = self._aligned(points)
         if not self._table.extent and len(rows := unwrapped(points)):
             metric = Metric.fitting(metric.name, rows)
         return metric, metric.checked(points)
 
+    def _aligned(self, rows: Any) -> Any:
+        """Rows whose columns mean what the first DataFrame's did. Raises ValueError if in doubt."""
+        columns = column_names(rows)
+        is_geo = self._table.metric.is_geo
+        if is_geo and (has_latitude_first(columns) or has_latitude_first(columns[::-1])):
+            return rows
+        if sorted(columns) == sorted(self._columns):
+            return rows if columns == self._columns else rows[self._columns]
+        if columns:
+            raise ValueError(f"the columns must be those of the first DataFrame: {self._columns}")
+        if is_geo and has_latitude_first(self._columns) and len(unwrapped(rows)):
+            raise ValueError(
+                "the first DataFrame had latitude first, so points without column names could be "
+                "in either order: pass a DataFrame, or begin with one that has longitude first"
+            )
+        return rows
+
     def _slot_of(self, id: Id) -> Array:
         """As an array of one."""
-        slots = self._table.slots(checked_ids([id]))
+        slots = self._table.slots(_given_ids([id]))
         if slots[0] == NO_SLOT:
             raise KeyError("no live point has this id")
         return slots
@@ -241,6 +269,29 @@ class Estimator(ABC, Generic[Answer]):
         moved_to = np.full(self._table.capacity + 1, NO_SLOT)
         moved_to[slots] = np.arange(len(slots))
         return moved_to[self._last_batch]
+
+
+def ordered_ids(ids: Iterable[Id]) -> Ragged:
+    """The ids that a caller gives for the rows of a batch."""
+    if isinstance(ids, set | frozenset):
+        raise ValueError(f"{_NOT_IDS}: a set has no order to match the points by")
+    return _given_ids(ids)
+
+
+def _given_ids(ids: Any) -> Ragged:
+    """A caller's ids. The text of a float, a mask's entry or a row would name another point."""
+    if hasattr(ids, "__array__"):
+        array = np.asanyarray(ids)
+        if array.ndim != 1 or array.dtype.kind in "mM":
+            raise ValueError(f"{_NOT_IDS}, not an array of {array.dtype} with shape {array.shape}")
+        ids = array.tolist()
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        raise ValueError(f"{_NOT_IDS}, not one {type(ids).__name__}")
+    listed = list(ids)
+    for kind in set(map(type, listed)):
+        if kind is bool or not issubclass(kind, _ID_TYPES):
+            raise ValueError(f"{_NOT_IDS}, but one is of the type {kind.__name__}")
+    return checked_ids(listed)
 
 
 @cache

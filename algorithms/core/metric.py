@@ -140,7 +140,7 @@ class Metric:
             return coordinates.reshape(0, self.dimensions)
         if coordinates.ndim != 2 or coordinates.shape[1] != self.dimensions:
             raise ValueError(f"each point must be a list of {self.dimensions} numbers")
-        if self.is_geo and _has_latitude_first(vertices):
+        if self.is_geo and has_latitude_first(column_names(vertices)):
             coordinates = coordinates[:, ::-1].copy()
         if faults := self.faults(coordinates):
             raise ValueError(next(iter(faults)))
@@ -158,8 +158,9 @@ def unwrapped(rows: Any) -> Any:
 
 
 def column_names(frame: Any) -> list[str]:
-    """Those of a DataFrame. Anything else has none."""
-    return [name for name in getattr(frame, "columns", ()) if isinstance(name, str)]
+    """Those of a DataFrame or an Arrow table. Anything else has none."""
+    attribute = "column_names" if hasattr(type(frame), "column_names") else "columns"
+    return [name for name in getattr(frame, attribute, ()) if isinstance(name, str)]
 
 
 def checked_numbers(
@@ -174,8 +175,8 @@ def checked_numbers(
         raise ValueError(f"{name} must hold only numbers, and no rows of unequal length") from None
 
 
-def _has_latitude_first(frame: Any) -> bool:
-    names = [name.lower() for name in column_names(frame)]
+def has_latitude_first(columns: list[str]) -> bool:
+    names = [name.lower() for name in columns]
     return len(names) == 2 and "lat" in names[0] and ("lon" in names[1] or "lng" in names[1])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from algorithms.core.arrays import Array, Ragged
 from algorithms.core.labels import NO_LABEL
 from algorithms.core.metric import Metric
-from algorithms.core.table import PointTable, checked_ids
+from algorithms.core.table import PointTable
 from algorithms.denstream.density import Density
 from algorithms.denstream.labels import DenStreamLabels
 from algorithms.denstream.member_index import MemberIndex, index_members
@@ -18,7 +18,7 @@ from algorithms.denstream.prediction import predict_denstream
 from algorithms.denstream.shard import DenStreamShard, DenStreamState
 from algorithms.denstream.summary import max_micro_clusters
 from algorithms.denstream.times import checked_times_us
-from algorithms.estimator import Estimator, Id
+from algorithms.estimator import Estimator, Id, ordered_ids
 
 _Dumped = tuple[DenStreamState, Array, DenStreamLabels]
 
@@ -52,7 +52,7 @@ class DenStream(Estimator[DenStreamAnswer]):
 
         `times` are seconds or dates: one for each point, or one for all.
         """
-        names = checked_ids(ids)
+        names = ordered_ids(ids)
         if times is None and self.half_life is not None and names.size:
             raise ValueError("with a half-life, points need times")
         self._insert(names, points, 0 if times is None else checked_times_us(times, names.size))

@@ -5,11 +5,13 @@ import doctest
 import pickle
 import subprocess
 import sys
+import uuid
 from dataclasses import astuple
 from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.base import clone, is_clusterer
 from sklearn.metrics import adjusted_rand_score
@@ -221,3 +223,99 @@ assert kmeans is fit.kmeans and kmeans([[0], [2]], 1).cost == 2
 assert KMeans(1).fit_predict([[0], [2]]).tolist() == [0, 0]
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+NOT_IDS = {
+    "floats": [1.0, 2.0],
+    "a column with a gap": pd.Series([1, None]),
+    "a nullable column with a gap": pd.Series(["1", None], dtype="string"),
+    "a mask": np.array([True, False]),
+    "a mask in a list": [True, False],
+    "a mask in a Series": pd.Series([True, False]),
+    "a masked array": np.ma.array([1, 2], mask=[True, False]),
+    "a column vector": np.array([[1], [2]]),
+    "what nonzero gives": np.nonzero([0, 1, 1]),
+    "a DataFrame": pd.DataFrame([1, 2]),
+    "dates": np.array([1, 2], "datetime64[ns]"),
+    "bytes": [b"1", b"2"],
+    "pairs": [(1, 2), (2, 3)],
+    "none": [None, 1],
+    "one number": 1,
+    "one text": "12",
+}
+
+
+@pytest.mark.parametrize("ids", NOT_IDS.values(), ids=NOT_IDS)
+def test_what_is_no_list_of_ids_is_refused(new, ids):
+    model, points = new().fit(blobs(30)[0]), np.zeros((2, 2))
+    calls = [
+        lambda: model.delete(ids),
+        lambda: model.insert(ids, points),
+        lambda: model.partial_fit(points, ids=ids),
+        lambda: model.fit(points, ids=ids),
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match="ids must be a list of texts or integers"):
+            call()
+    assert len(model) == 30
+
+
+def test_ids_may_come_in_any_list(new):
+    model, name = new().fit(blobs(30)[0]), uuid.UUID(int=7)
+    model.insert([name], [[0, 0]])
+    forms = [np.array([0], np.uint8), pd.Series([1], [9]), pd.Index(["2"]), pa.array([3]), {4}]
+    forms += [pd.Series([5], dtype="Int64"), iter([np.int64(6)]), np.array(["7"]), [str(name)]]
+    for count, ids in enumerate(forms, start=1):
+        model.delete(ids)
+        assert len(model) == 31 - count
+    model.delete(np.array([]))
+    with pytest.raises(ValueError, match="no order"):
+        model.insert({"a", "b"}, [[0, 0], [1, 1]])
+
+
+@pytest.mark.parametrize("half_life", [None, 60])
+@pytest.mark.parametrize(
+    "time", [1.7e12, 1_700_000_000_000_000, 17 * 10**17, "20260105", True, pd.Series(["2026"])]
+)
+def test_times_that_are_not_seconds_or_dates_are_refused(time, half_life):
+    with pytest.raises(ValueError, match="seconds"):
+        DenStream(1, half_life).fit([[0, 0]], times=time)
+
+
+@pytest.mark.parametrize("copied", [lambda model: model, *COPIES.values()])
+def test_after_latitude_came_first_points_need_names(new, copied):
+    frame = pd.DataFrame(blobs()[0], columns=["latitude", "longitude"])
+    model = copied(new("geo").fit(frame))
+    for unnamed in (frame.to_numpy(), frame.to_numpy().tolist(), pd.DataFrame(frame.to_numpy())):
+        for call in (model.predict, model.partial_fit):
+            with pytest.raises(ValueError, match="latitude first"):
+                call(unnamed)
+    renamed = frame.set_axis(["lat", "lng"], axis=1)
+    for named in (frame, frame[["longitude", "latitude"]], renamed, renamed[["lng", "lat"]]):
+        assert model.predict(named).tolist() == model.labels_.tolist()
+    assert model.predict(pa.table(frame)).tolist() == model.labels_.tolist()
+    assert model.predict([]).tolist() == []
+
+
+def test_a_new_metric_keeps_the_meaning_of_the_columns():
+    frame = pd.DataFrame(blobs()[0], columns=["lat", "lon"])
+    for first, second in (("geo", "euclidean"), ("euclidean", "geo")):
+        changed, fresh = KCenter(3, metric=first).fit(frame), KCenter(3, metric=second).fit(frame)
+        changed.set_params(metric=second)
+        assert np.allclose(changed.solution().centers, fresh.solution().centers)
+
+
+def test_a_frame_with_other_columns_is_refused(new):
+    frame = pd.DataFrame(blobs(width=3)[0], columns=["a", "b", "c"])
+    model = new().fit(frame[["a", "b"]])
+    with pytest.raises(ValueError, match="columns"):
+        model.predict(frame[["b", "c"]])
+    assert model.predict(frame[["a", "b"]].to_numpy()).tolist() == model.labels_.tolist()
+
+
+def test_the_columns_of_trajectories_are_read_like_those_of_points():
+    trips = [pd.DataFrame({"lat": [y, y], "lon": [x, x + 1]}) for x, y in ((0, 50), (50, 0))]
+    with pytest.raises(ValueError, match="latitude first"):
+        KCenter(2, metric="geo-hausdorff").fit(trips).predict([each.to_numpy() for each in trips])
+    model = KCenter(2, metric="hausdorff").fit(trips)
+    assert model.predict([each[["lon", "lat"]] for each in trips]).tolist() == [0, 1]

@@ -140,7 +140,7 @@ def test_an_empty_model_has_an_empty_answer():
         (["a", "b"], [[1, 1], [0, 91]], "latitude"),
         (["b"], [[np.nan, 0]], "not finite"),
         (["b"], [[1, 2, 3]], "2 numbers"),
-        ("b", [[0, 0]], "list of ids"),
+        ("b", [[0, 0]], "list of texts"),
         ([""], [[0, 0]], "1 to 1024 bytes"),
     ],
 )
