@@ -16,6 +16,7 @@ from algorithms.denstream.labels import Overlaps
 _MINUTE_US = 60_000_000
 _LEAST_HOLD_US, _MOST_HOLD_US = _MINUTE_US // 2, 10 * _MINUTE_US
 _LEAST_GROWTH_PERIOD_US = 2 * _MINUTE_US
+_MOST_OTHERS = 10_000  # A larger merge or split is told in several changes, so each fits a record.
 
 
 class Change(NamedTuple):
@@ -93,7 +94,9 @@ class ChangeTracker:
             lost = {"ended": [label], "merged": others}.get(change, [])
             rebuilt = is_rebuilt or any(old[each].is_held_by_rebuild for each in lost)
             weight = (old if change == "ended" else tracks)[label].weight
-            changes.append(Change(change, label, others, weight, rebuilt))
+            for start in range(0, len(others) or 1, _MOST_OTHERS):
+                some = others[start : start + _MOST_OTHERS]
+                changes.append(Change(change, label, some, weight, rebuilt))
         return History(tracks, self._clock_us), changes
 
     def growth(self, track: Track) -> float:

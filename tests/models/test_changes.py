@@ -6,11 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from algorithms.denstream import Density
+from algorithms.denstream.changes import ChangeTracker, History, Track
+from algorithms.denstream.labels import Overlaps
 from tests.events import delete, insert
 from tests.models.crowds import START_S, Watcher, crowd, removal, replay
 from tests.pipeline.rig import NOW_MS, REBUILD_AFTER_S
 from tests.schemas import validate
 from worker.pipeline.blocks import Block
+from worker.pipeline.snapshot import encode_change
 from worker.serialization import decode, encode
 from worker.storage.codec import pack
 
@@ -226,3 +230,15 @@ def test_labels_from_format_1_carry_on_and_are_announced():
     watcher.labels.clear()
     assert watcher.step() == [("appeared", 7)]
     assert watcher.changes[-1]["rebuilt"]
+
+
+def test_a_merge_of_very_many_hotspots_fits_the_records_of_its_changes():
+    labels = np.arange(10**9, 10**9 + 100_000)
+    history = History({label: Track(1, 10.0) for label in labels.tolist()})
+    overlaps = Overlaps(np.zeros(len(labels), int), labels, np.full(len(labels), 10.0))
+    _, changes = ChangeTracker(Density(1, None), history, 1, 1).follow({10**9: 1e6}, overlaps, True)
+    known = set(history.tracks)
+    replay(known, [change._asdict() for change in changes])
+
+    assert known == {10**9}
+    assert max(len(encode_change(each._asdict(), "", 1, 1)) for each in changes) < 1_000_000

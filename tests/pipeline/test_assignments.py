@@ -106,3 +106,10 @@ def test_those_that_are_pending_still_come_after_the_setting_is_turned_off(group
 
     assert sorted((key, value["kcenter"]) for key, value in records) == [("a", "a"), ("b", "b")]
     assert not published(rig.publish())
+
+
+def test_centres_that_are_not_published_label_in_full_precision():
+    rig = Rig(assignments=True, vectors="none", metric="euclidean", dimensions=2)
+    rig.read(insert("a", (1e9, 0)), insert("b", (1e9 + 1, 0)))
+
+    assert [value["kcenter"] for _, value in published(rig.publish())] == ["a", "b"]

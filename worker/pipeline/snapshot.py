@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 
 from algorithms.core.metric import Metric
@@ -67,7 +68,8 @@ class Sections(NamedTuple):
             spare += needed[name] - len(published[name])
             full[name] = published[name]
             if with_centers and not _has_all_centers(sections[name]):
-                full[name] = _fitted(model, clustering, "base64", 1 << 60)[1]
+                exact = "base64" if model.metric.dtype is np.float32 else "json"
+                full[name] = _fitted(model, clustering, exact, 1 << 60)[1]
         counts = {name: len(section["clusters"]) for name, section in sections.items()}
         ratios = {
             name: section["ratio"] for name, section in sections.items() if "ratio" in section
