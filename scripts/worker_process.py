@@ -50,6 +50,10 @@ class WorkerProcess:
         return self._log.read_text()
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def exit_status(self) -> int | None:
         return self._process.poll()
 

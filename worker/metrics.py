@@ -83,6 +83,7 @@ class Metrics:
         )
 
         self.live_points = gauge("live_points", "Live points.", "shard")
+        self.fullness = gauge("shard_fullness", "Share of its limit that a shard holds.", "shard")
         self.active_levels = gauge("active_levels", "Levels that k-center keeps.", "shard")
         self.remembered_removals = gauge(
             "remembered_removals", "Keyed hashes kept for deletes and forgets.", "shard"
@@ -157,6 +158,7 @@ class Metrics:
         """Stop reporting a shard that another worker now owns."""
         for gauge in (
             self.live_points,
+            self.fullness,
             self.active_levels,
             self.remembered_removals,
             self.shard_lag,

@@ -198,11 +198,19 @@ groups:
           summary: Most hotspots are gone, although inserts come at their usual rate.
           runbook: docs/alerts.md#shoalhotspotsgone
 
+      - alert: ShoalShardFilling
+        expr: max by (job) (shoal_shard_fullness) > 0.7
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A shard holds over 70% of the points that memory or max-points allows.
+          runbook: docs/alerts.md#shoalshardfilling
+
       - alert: ShoalShardFull
         expr: job_outcome:shoal_failed_events:increase1h{outcome="over_limit"} > 0
         labels: {severity: warning}
         annotations:
-          summary: Inserts are refused, because a shard holds max-points.
+          summary: Inserts are refused, because a shard holds all that memory or max-points allows.
           runbook: docs/alerts.md#shoalshardfull
 
       - alert: ShoalTooManyGroups

@@ -99,6 +99,20 @@ tests:
           - {labels: '{alertname="ShoalDeleteLost"}', value: 1}
       - {eval_time: 61m, expr: *firing}
 
+  - name: one shard fills up
+    interval: 1m
+    input_series:
+      - *up
+      - *publishing
+      - {series: 'shoal_shard_fullness{job="shoal", instance="a", shard="0"}', values: 0.1x19}
+      - {series: 'shoal_shard_fullness{job="shoal", instance="a", shard="1"}', values: 0.69x9 0.71x9}
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="ShoalShardFilling"}', value: 1}
+
   - name: a shard is full
     interval: 1m
     input_series:

@@ -103,11 +103,11 @@ def test_the_dashboard_shows_every_metric_but_those_for_looking_closer(exported)
     }
 
 
-def test_a_groups_wait_lasts_until_it_is_solved(monkeypatch):
+def test_a_groups_wait_lasts_until_it_is_solved():
     metrics = Metrics()
 
     def wait_s(now_s, *groups):
-        monkeypatch.setattr("time.time", lambda: now_s)
+        metrics.now_s = lambda: now_s
         metrics.report_waiting(groups)
         return metrics.registry.get_sample_value("shoal_group_wait_seconds")
 

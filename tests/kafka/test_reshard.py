@@ -87,32 +87,6 @@ def test_from_one_shard_to_four_to_three_with_a_new_radius_and_kills(new_fleet, 
     assert time.monotonic() - running_since < 20
 
 
-def test_settings_change_in_a_rolling_restart_and_a_shorter_window_must_be_confirmed(new_fleet):
-    fleet = new_fleet(shards=2, models="kcenter", idle_clock="false")
-    fleet.create_input(2)
-    events = scattered(1000, seed=3)
-    fleet.send(events)
-    old = fleet.start()
-    fleet.caught_up()
-    trim_input(fleet)
-    message = refusal(fleet.command("run", window="100s", seed=1), 2)
-    assert "window is 100s here, but none" in message
-    assert "seed is 1 here" in message
-
-    changes = {"window": "100s", "models": "kcenter,denstream", "k": 3}
-    fleet.start(**changes, confirm_window="100s")
-    snapshot = fleet.wait_for(
-        lambda: (it := fleet.snapshot())["points"] == 101 and it, "the window"
-    )
-    fleet.kill(old)
-
-    assert snapshot["kcenter"] == clustered(fleet, events, **changes)["kcenter"]
-    assert "denstream" in snapshot
-    assert "window is 10s here" in refusal(
-        fleet.command("run", window="10s", confirm_window="100s"), 2
-    )
-
-
 def test_export_lists_what_is_held_and_takes_a_hotspot_down(new_fleet, tmp_path):
     fleet = new_fleet(shards=2)
     fleet.create_input(1)

@@ -8,6 +8,7 @@ import click
 from worker import logs
 from worker.cli import (
     cluster,
+    configure,
     demo,
     doctor,
     export,
@@ -29,7 +30,7 @@ _INTERRUPTED = 130
     commands=[
         *(run.run, demo.demo, cluster.cluster, send.send, show.show),
         *(forget.forget, serve.serve, suggest.suggest, doctor.doctor),
-        *(export.export, reshard.reshard, reset.reset),
+        *(export.export, configure.configure, reshard.reshard, reset.reset),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Example: shoal demo",

@@ -1,3 +1,5 @@
+from functools import partial
+
 from worker import logs
 from worker.cli.compiling import announce_compiling, compile_on_all_cores
 from worker.cli.connection import connected
@@ -15,7 +17,7 @@ def run(settings: Settings) -> None:
     exit_on_signals()
     from worker.kafka.errors import with_retries
     from worker.metrics import Metrics
-    from worker.operations.provision import check_settings, provision
+    from worker.operations.provision import check_settings, provision, take_up
     from worker.pipeline.warm_up import warm_up
     from worker.probes import Health, serve_probes
     from worker.runtime.intake import registry_of
@@ -30,7 +32,9 @@ def run(settings: Settings) -> None:
         deployment = with_retries(lambda: provision(settings, clients, admin))
         compile_on_all_cores(deployment.state.static, deployment.dynamic, logs.info)
         warm_up(deployment.state.static, deployment.dynamic)
-        worker = Worker(settings, deployment, clients, admin, metrics)
+        worker = Worker(
+            settings, deployment, clients, admin, metrics, partial(take_up, settings, admin)
+        )
         stop = stop_on_signals()
         logs.info("started", name=settings.name, http=f"http://{settings.http[0]}:{port}")
         worker.run(stop, health)

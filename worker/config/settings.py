@@ -40,12 +40,15 @@ class Settings(KafkaSettings):
     window: float = setting(
         "Models", values.duration_or_none, "none", "Remove points older than this, in event time."
     )
-    max_points: int = setting(
-        "Models", Integer(1, 500_000_000), "50000000", "The most live points in one shard."
+    max_points: int | None = setting(
+        "Models",
+        Integer(1, 500_000_000),
+        None,
+        "The most live points in one shard. Without it, as many as a worker's memory holds.",
     )
 
     confirm_window: float | None = setting(
-        "Worker", values.duration, None, "Repeat a shorter window here to drop the older points."
+        "Worker", values.duration, None, "Has no effect: `shoal configure` shortens the window."
     )
     idle_clock: bool = setting(
         "Worker", bool, "true", "Advance event time while no input comes. Turn off for replays."

@@ -88,6 +88,10 @@ class Doctor:
         if self._snapshot_bytes:
             inputs = self._admin.ids(self._settings.input_topics())
             stored_settings.require_compatible(self._settings, stored, inputs)
+            dynamic, warning = stored_settings.config_for_start(self._settings, stored)
+            self._settings = dynamic.applied_to(self._settings)  # As a worker would run.
+            if warning:
+                yield CheckResult(FAULT, "stored state", warning)
 
     def _check_groups(self) -> Iterator[CheckResult]:
         for group in self._names.groups:

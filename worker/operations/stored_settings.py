@@ -1,17 +1,17 @@
 """Comparing a worker's settings with the stored ones, and storing those that may change."""
 
-import math
 import secrets
 import time
 from dataclasses import replace
 
 from worker import logs
 from worker.config.settings import Settings
-from worker.config.values import spell_duration
 from worker.errors import ShoalError, UsageError
 from worker.kafka.admin import Admin, TopicIds
 from worker.kafka.clients import Clients
 from worker.kafka.names import Partition
+from worker.operations.setting_changes import changes, harms, without_harms
+from worker.operations.stored_state import Report, read_shards
 from worker.pipeline.config import DynamicConfig, StaticConfig, dynamic_config, stream_metric
 from worker.storage.config_log import ConfigRecord, StateConfig, StoredConfig, append, read_config
 
@@ -41,58 +41,133 @@ def read_checked(clients: Clients, admin: Admin) -> StoredConfig:
 def require_compatible(settings: Settings, stored: StoredConfig, inputs: TopicIds) -> None:
     """Raises UsageError, naming every setting that the stored state cannot follow."""
     stored.require_usable()
-    if not (stored.state and stored.dynamic):
+    if not stored.state:
         return
     kept = stored.state.static.by_setting()
     given = _static_config(settings, stored).by_setting()
     different = [setting for setting in kept if given[setting] != kept[setting]]
     faults = [f"{at} is {given[at]} here, but {kept[at]} in the stored state" for at in different]
-    advice = []
-    if set(different) - {"shards"}:
-        advice.append("rebuild the state with `shoal reset`")
-    elif different:
-        advice.append(f"stop the workers and run `shoal reshard --shards {settings.shards}`")
-    kept_window_s = stored.dynamic.window_us / 1e6 or math.inf
-    if round(settings.window, 6) < kept_window_s and settings.confirm_window != settings.window:
-        window, kept_window = spell_duration(settings.window), spell_duration(kept_window_s)
-        faults.append(f"window is {window} here, but {kept_window} in the stored state")
-        advice.append(f"drop the older points for good with --confirm-window {window}")
+    advice = "rebuild the state with `shoal reset`"
+    if different == ["shards"]:
+        advice = f"stop the workers and run `shoal reshard --shards {settings.shards}`"
     if faults:
-        raise UsageError(f"{'; '.join(faults)}. Change it back, or {' and '.join(advice)}")
+        raise UsageError(f"{'; '.join(faults)}. Change it back, or {advice}")
     stored.require_inputs(inputs)
+
+
+def given_config(settings: Settings, stored: StoredConfig) -> DynamicConfig:
+    """`settings` as the next stored config. A topic that they leave out keeps what it has."""
+    given = replace(dynamic_config(settings, stream_metric(settings)), version=stored.next_version)
+    if given.worker and stored.last_dynamic and (kept := stored.last_dynamic.worker):
+        topics = kept.topics | given.worker.topics
+        return replace(given, worker=replace(given.worker, topics=topics))
+    return given
+
+
+def config_for_start(settings: Settings, stored: StoredConfig) -> tuple[DynamicConfig, str | None]:
+    """What a worker with `settings` may store, and a warning that names what it may not.
+
+    Raises UsageError where it is not safe to run on the stored value instead.
+    """
+    given = given_config(settings, stored)
+    kept = stored.last_dynamic
+    if not kept:
+        return given, None
+    if stored.state and kept.version == 1 and not stored.inputs:
+        # No start has got to its end, and a broker's refusal may have asked for another deadline.
+        kept = replace(kept, worker=None)
+    static = _static_config(settings, stored)
+    if not (harmful := harms(kept, given, static)):
+        return given, None
+    differences = "; ".join(
+        f"{each.setting} is {each.new} here, but {each.old} in the stored state"
+        for each in changes(kept, given)
+        if each.setting in harmful
+    )
+    text = (
+        f"{differences}. A start never drops points or reveals more: "
+        "change it back, or store it with `shoal configure`"
+    )
+    if settings.confirm_window is not None:
+        text += ", which replaces confirm-window"
+    # A longer window would keep points that the user wants gone. After a reset the stored models
+    # may not suit the metric. Formats 1 and 2 did not store all that a worker ran on.
+    is_incomplete = kept.version == 0 or ("append" in harmful and not kept.worker)
+    if "window" in harmful or not stored.state or is_incomplete:
+        raise UsageError(text)
+    return without_harms(kept, given, static), text
 
 
 def create_if_missing(
     settings: Settings, clients: Clients, admin: Admin, stored: StoredConfig
 ) -> StoredConfig:
-    if stored.state:
-        return stored
-    static, forgets = _static_config(settings, stored), Partition(clients.names.forgets)
-    dynamic, forgets_end = dynamic_config(settings, static.metric), admin.ends([forgets])[forgets]
-    append(clients, ConfigRecord(StateConfig(secrets.token_hex(8), static, dynamic, forgets_end)))
-    return read_config(clients, admin)
+    forgets = Partition(clients.names.forgets)
+    while not stored.state:
+        stored.require_usable()
+        dynamic, _ = config_for_start(settings, stored)
+        static = _static_config(settings, stored)
+        state = StateConfig(secrets.token_hex(8), static, dynamic, admin.ends([forgets])[forgets])
+        append(clients, ConfigRecord(state))
+        log_changes(stored.last_dynamic or dynamic, dynamic)
+        stored = read_config(clients, admin)
+    return stored
 
 
-def store_dynamic(
-    settings: Settings, clients: Clients, admin: Admin, wanted: DynamicConfig
-) -> DynamicConfig:
-    """Make `wanted` the newest stored config, unless it is already, and give it its version."""
-    deadline = time.monotonic() + _OLD_WORKERS_PATIENCE_S
+def store_at_start(settings: Settings, clients: Clients, admin: Admin) -> DynamicConfig:
+    """Store the changes that a start may make, and return the newest stored config."""
+    first = None
     while True:
         stored = read_config(clients, admin)
         require_compatible(settings, stored, admin.ids(settings.input_topics()))
         if not (kept := stored.dynamic):
             raise ShoalError("the state was reset while this worker started: start it again")
-        if kept.versioned == wanted.versioned and kept.version:
-            return replace(wanted, version=kept.version)
-        # Workers of format 1 merge without the merge group, so two mergers could run at once.
-        if kept.version == 0 and admin.workers():
-            if time.monotonic() > deadline:
-                raise ShoalError("workers of Shoal 0.1 still run: stop all of them to upgrade")
-            time.sleep(1)
-            continue
-        logs.info("storing new settings", version=kept.version + 1)
-        append(clients, ConfigRecord(update=replace(wanted, version=kept.version + 1)))
+        first = first or kept
+        wanted, _ = config_for_start(settings, stored)
+        if replace(wanted, version=kept.version) == kept:
+            log_changes(first, kept)
+            return kept
+        store(clients, admin, wanted, kept)
+
+
+def store(clients: Clients, admin: Admin, wanted: DynamicConfig, kept: DynamicConfig) -> None:
+    """Offer `wanted` as the config after `kept`. It does not count if another came first."""
+    deadline = time.monotonic() + _OLD_WORKERS_PATIENCE_S
+    # Workers of format 1 merge without the merge group, so two mergers could run at once.
+    while kept.version == 0 and admin.workers():
+        if read_config(clients, admin).last_dynamic != kept:
+            return
+        if time.monotonic() > deadline:
+            raise ShoalError("workers of Shoal 0.1 still run: stop all of them to upgrade")
+        time.sleep(1)
+    append(clients, ConfigRecord(update=wanted))
+
+
+def describe_changes(
+    settings: Settings, clients: Clients, admin: Admin, stored: StoredConfig, report: Report
+) -> list[str]:
+    """A line for each stored setting that `settings` change, with the harm that it may do."""
+    assert stored.last_dynamic
+    given = given_config(settings, stored)
+    effects = harms(stored.last_dynamic, given, _static_config(settings, stored))
+    if "window" in effects and stored.inputs:
+        expired = live = 0
+        for shard in read_shards(clients, admin, stored, has_models=False, report=report):
+            times_us = shard.store.table.times_us[shard.store.table.live_slots()]
+            expired += int((times_us < (shard.store.clock_us or 0) - given.window_us).sum())
+            live += len(times_us)
+            del shard
+        effects["window"] = (
+            f"drops {expired:,} of {live:,} live points for good, and more as event time passes"
+        )
+    return [
+        f"{setting}: {old} -> {new}" + (f". This {effects[setting]}." if setting in effects else "")
+        for setting, old, new in changes(stored.last_dynamic, given)
+    ]
+
+
+def log_changes(old: DynamicConfig, new: DynamicConfig) -> None:
+    for change in changes(old, new):
+        logs.info("a stored setting changed", **change._asdict(), version=new.version)
 
 
 def _static_config(settings: Settings, stored: StoredConfig) -> StaticConfig:

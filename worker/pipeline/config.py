@@ -1,7 +1,7 @@
 """The settings that the pipeline runs on, checked and complete. Both kinds are stored in Kafka."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from algorithms.core.metric import Metric
@@ -29,11 +29,30 @@ class StaticConfig:
 
 
 @dataclass(frozen=True)
-class DynamicConfig:
-    """What may change at a restart. Every block carries it, so that a replay decides alike.
+class TopicConfig:
+    """The part of an input topic's mapping that is stored, under the names that `Mapping` has."""
 
-    A shard takes the `versioned` fields from the highest version that it has seen, so a worker
-    with older settings cannot change them back. The other fields hold for their own block.
+    bounds: tuple[float, float, float, float] | None
+    group_field: str | None
+    subject_field: str | None
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """The stored settings that a worker applies outside its shards."""
+
+    vectors: str
+    erase_within: float | None
+    topics: dict[str, TopicConfig]
+
+
+@dataclass(frozen=True)
+class DynamicConfig:
+    """The settings that may change. Every block carries them, so that a replay decides alike.
+
+    A shard takes the window, the models, groups and assignments from the highest version that it
+    has seen, so a worker with older settings cannot change them back. The other fields hold for
+    their own block.
     """
 
     version: int
@@ -45,13 +64,31 @@ class DynamicConfig:
 
     clock_skew_ms: int = 0
     delete_memory_ms: int = 0
-    max_points: int = 0
+    max_points: int = 0  # 0 leaves the limit to `max_bytes`.
     appends: bool = False
-    rebuild_after_ms: int = 0  # From a change until the models are rebuilt. 0 is never.
+    # None in formats 1 and 2, which also did not store a change of the four fields above.
+    worker: WorkerConfig | None = None
 
-    @property
-    def versioned(self) -> tuple[object, ...]:
-        return self.window_us, self.models, self.group_models, self.has_groups, self.has_assignments
+    # These follow from the sender's broker and machine. Only blocks have them, and 0 is none.
+    rebuild_after_ms: int = 0  # From a change until the models are rebuilt.
+    max_bytes: int = 0  # The memory that the points of one shard may take.
+
+    def applied_to(self, settings: Settings) -> Settings:
+        """`settings`, with the stored values of those that a worker reads from there."""
+        if not (worker := self.worker):
+            return settings
+        mappings = {}
+        for topic in settings.input_topics():
+            stored = vars(worker.topics[topic]) if topic in worker.topics else {}
+            mapping = replace(settings.mapping(topic), append=self.appends, **stored)
+            mappings[topic] = mapping if self.has_groups else replace(mapping, group_field=None)
+        return replace(
+            settings,
+            assignments=self.has_assignments,
+            vectors=worker.vectors,
+            erase_within=worker.erase_within,
+            topic_mappings=mappings,
+        )
 
 
 def stream_metric(settings: Settings) -> Metric:
@@ -91,6 +128,10 @@ def dynamic_config(settings: Settings, metric: Metric, rebuild_after_s: float = 
     def parameters(overrides: dict[str, Any]) -> dict[str, dict[str, Any]]:
         return {at: _parameters(at, settings.model_settings | overrides, metric) for at in names}
 
+    topics = {}
+    for topic in settings.topics or ():
+        mapping = settings.mapping(topic)
+        topics[topic] = TopicConfig(mapping.bounds, mapping.group_field, mapping.subject_field)
     return DynamicConfig(
         version=1,
         window_us=NO_WINDOW if settings.window == math.inf else round(settings.window * 1e6),
@@ -101,7 +142,8 @@ def dynamic_config(settings: Settings, metric: Metric, rebuild_after_s: float = 
         appends=settings.mapping().append,
         clock_skew_ms=round(settings.clock_skew * 1000),
         delete_memory_ms=round(settings.delete_memory * 1000),
-        max_points=settings.max_points,
+        max_points=settings.max_points or 0,
+        worker=WorkerConfig(settings.vectors, settings.erase_within, topics),
         rebuild_after_ms=round(rebuild_after_s * 1000),
     )
 

@@ -17,14 +17,12 @@ from worker.metrics import Metrics
 from worker.models.model import Model
 from worker.pipeline.config import DynamicConfig, StaticConfig, models_of
 from worker.pipeline.group_models import CopiedTable, DumpedModels, GroupModels, SharedTable
+from worker.pipeline.store.capacity import large_group_points
 from worker.pipeline.store.groups import NO_GROUP
 from worker.pipeline.store.ordering import Outcomes
 from worker.pipeline.store.point_store import PointStore
 from worker.pipeline.store.tombstones import NEVER
 
-# A group is large from this many coordinates on, until it has shrunk to a quarter.
-_LARGE_NUMBERS, _LEAST_LARGE_POINTS = 12_000, 200
-_LARGE_TRAJECTORIES = 20
 # One scan of the points finds the members of this many groups. A caller may stop after a few.
 _GROUPS_IN_SCAN = 64
 
@@ -35,8 +33,7 @@ class ShardGroups:
     ) -> None:
         self._static, self._config, self._store, self._metrics = static, config, store, metrics
         self._large: dict[str, GroupModels] = {}
-        by_width = max(_LARGE_NUMBERS // static.metric.width, _LEAST_LARGE_POINTS)
-        self._large_size = _LARGE_TRAJECTORIES if static.metric.has_paths else by_width
+        self._large_size = large_group_points(static.metric)
 
     def sizes(self) -> dict[str, int]:
         points = len(self._store.table)

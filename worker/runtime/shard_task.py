@@ -200,6 +200,8 @@ class ShardTask:
         state.unerased.drop_before(erased_s)
         context.metrics.unerased_age.since(state.unerased.first_since(erased_s), self._index)
         context.metrics.live_points.labels(self._index).set(len(state.shard.store.table))
+        fullness = state.shard.store.usage.fullness(context.deployment.dynamic)
+        context.metrics.fullness.labels(self._index).set(fullness)
         context.metrics.remembered_removals.labels(self._index).set(
             state.shard.store.tombstone_count
         )

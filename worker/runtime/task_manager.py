@@ -73,6 +73,19 @@ class TaskManager:
             self._commit_merge(self._merge_task)
         return has_records or is_restoring or any(task.is_busy for task in self._active)
 
+    def restart(self, context: Context) -> None:
+        """Begin every task anew in `context`. The shards stay in memory."""
+        self._context = context
+        readers = self._reader, self._restore_reader
+        self._shard_tasks = {
+            index: ShardTask(context, *readers, index, task.state)
+            for index, task in self._shard_tasks.items()
+        }
+        self._active = list(self._shard_tasks.values())
+        if self._merge_task:
+            self._merge_task.close()
+            self._merge_task = MergeTask(context, self._reader)
+
     def _follow_shard_assignment(self) -> None:
         self._shard_member.poll()
         now_s, before = self._clock.monotonic(), self._shard_assignment

@@ -17,7 +17,8 @@ from worker.storage.deadline import ErasureSchedule
 
 class LogTrimmer:
     def __init__(self, admin: Admin, schedule: ErasureSchedule) -> None:
-        self._admin, self._schedule = admin, schedule
+        self._admin = admin
+        self.schedule = schedule
         self._lock = threading.Lock()
         self._wanted: dict[Partition, tuple[int, float]] = {}
         # Trims that the broker has accepted: when their files will be gone, and what that erases.
@@ -44,14 +45,14 @@ class LogTrimmer:
             return
         starts = {partition: start for partition, (start, _) in wanted.items()}
         refusal = refusal_of(lambda: self._admin.trim(starts))
-        if refusal and self._schedule.is_promised:
+        if refusal and self.schedule.is_promised:
             raise ShoalError(
                 f"Kafka refuses DeleteRecords ({refusal}), so the erasure deadline cannot be kept. "
                 "Try `shoal doctor`"
             )
         if refusal:
             self._report_refused(starts)
-        deleted_at = time.monotonic() + self._schedule.deletion_s
+        deleted_at = time.monotonic() + self.schedule.deletion_s
         with self._lock:
             for partition, trim in wanted.items():
                 if not refusal:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from worker.kafka.reader import LogReader
 from worker.kafka.transactions import BrokerClock, Transaction, TransactionalProducer
 from worker.metrics import Metrics
 from worker.pipeline.blocks import Block
+from worker.pipeline.config import DynamicConfig
 from worker.probes import Health
 from worker.runtime.context import Context, Deployment
 from worker.runtime.garbage import periodic_collection
@@ -35,6 +37,11 @@ _UNREACHABLE_AFTER_S = 15
 
 
 class Worker:
+    """`take_up` is called on another thread when other settings have been stored, and may block.
+
+    It returns the deployment to go on with. The demo stores no settings, and has none.
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -42,6 +49,7 @@ class Worker:
         clients: Clients,
         admin: Admin,
         metrics: Metrics,
+        take_up: Callable[[Deployment, DynamicConfig], Deployment] | None = None,
     ) -> None:
         names, schedule, shards = clients.names, deployment.schedule, deployment.state.static.shards
         # How long a record may take from the input to the merger, on a worker that keeps up.
@@ -59,7 +67,11 @@ class Worker:
             clients, deployment.snapshot_bytes, metrics, clock, self._context.budget
         )
         self._clients = clients
-        metrics.erase_within.set(schedule.deadline_s if schedule.is_promised else 0)
+        self._given_settings = settings
+        self._take_up = take_up
+        self._stored = deployment  # The newest that `_check_stored_config` has found.
+        self._settings_end = 0
+        self._use(deployment)
         metrics.snapshot_interval.set(schedule.interval_s)
         metrics.replaying.set(not settings.idle_clock)
 
@@ -79,12 +91,14 @@ class Worker:
             threads = [
                 opened(PeriodicThread(context.trimmer.send_requests, "trimming a log", 0.25)),
                 opened(PeriodicThread(monitor.poll, "reading the topics' ends", POLL_EVERY_S)),
+                opened(PeriodicThread(self._poll_settings, "watching the settings", POLL_EVERY_S)),
             ]
-            members, router, tasks = self._join(opened)
+            members, new_router, tasks = self._join(opened)
+            router = new_router()
             for member in members:
                 stack.callback(member.leave)  # All at once, before anything waits to close.
             collect_if_due = stack.enter_context(periodic_collection())
-            checked_at = 0, monitor.newest.input_ids
+            checked_at = 0, monitor.newest.input_ids, self._settings_end
             while not stop.is_set():
                 is_busy = router.run_once() | tasks.run_once()
                 for thread in threads:
@@ -96,12 +110,17 @@ class Worker:
                     or router.not_ready_reason
                 )
                 health.report("cannot reach Kafka" if is_cut_off else reason)
-                now_at = sum(member.epoch for member in members), monitor.newest.input_ids
+                epochs = sum(member.epoch for member in members)
+                now_at = epochs, monitor.newest.input_ids, self._settings_end
                 if now_at != checked_at:
                     checked_at = now_at
                     check = in_background(self._check_stored_config, "reading the stored settings")
                     while not (is_finished(check) or stop.wait(_IDLE_S)):
                         health.report("checking the stored settings")
+                if self._stored is not self._context.deployment:
+                    self._use(self._stored)
+                    router = new_router()
+                    tasks.restart(self._context)
                 collect_if_due()
                 if not is_busy:
                     stop.wait(_IDLE_S)
@@ -116,7 +135,7 @@ class Worker:
 
     def _join(
         self, opened: Callable[[Any], Any]
-    ) -> tuple[list[GroupMember], RouteTask, TaskManager]:
+    ) -> tuple[list[GroupMember], Callable[[], RouteTask], TaskManager]:
         context, clients, names = self._context, self._clients, self._context.names
         producer = self._producer
         consumer = opened(clients.reconnecting_consumer())
@@ -126,15 +145,31 @@ class Worker:
         sharding = opened(GroupMember(clients, names.shard_group, [names.routed]))
         merging = opened(GroupMember(clients, names.merge_group, [names.merges]))
         start_offsets = partial(find_start_offsets, context, clients)
-        router = RouteTask(context, routing, consumer, producer, start_offsets)
+
+        def new_router() -> RouteTask:
+            return RouteTask(self._context, routing, consumer, producer, start_offsets)
+
         tasks = TaskManager(context, sharding, merging, reader, restore_reader, producer)
-        return [routing, sharding, merging], router, tasks
+        return [routing, sharding, merging], new_router, tasks
+
+    def _use(self, deployment: Deployment) -> None:
+        """Make the context that tasks get from now on."""
+        schedule = deployment.schedule
+        settings = deployment.dynamic.applied_to(self._given_settings)
+        self._context = replace(self._context, settings=settings, deployment=deployment)
+        self._context.trimmer.schedule = schedule
+        self._context.metrics.erase_within.set(schedule.deadline_s if schedule.is_promised else 0)
+
+    def _poll_settings(self) -> None:
+        partition = Partition(self._context.names.settings)
+        self._settings_end = self._context.admin.ends([partition])[partition]
 
     def _check_stored_config(self) -> None:
-        """The state may have been replaced while we were frozen, or an input made again."""
+        """Look for new settings, for an input that was made again, and for a state that was
+        replaced while this worker was frozen."""
         context = self._context
-        if not context.deployment.state.token:
-            return  # The demo stores none.
+        if not self._take_up:
+            return
         stored = config_log.read_config(self._clients, context.admin)
         stored.require_usable()
         if stored.state is None or stored.state.token != context.deployment.state.token:
@@ -144,3 +179,5 @@ class Worker:
         inputs = context.admin.ids(context.settings.input_topics())
         stored.require_inputs(inputs)
         config_log.record_inputs(self._clients, stored, inputs)
+        if stored.dynamic and stored.dynamic.version > self._stored.dynamic.version:
+            self._stored = self._take_up(self._stored, stored.dynamic)

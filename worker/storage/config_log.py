@@ -38,7 +38,7 @@ class Reshard:
 class ConfigRecord:
     """It has one of these fields."""
 
-    create: StateConfig | None = None  # Counts if there is none.
+    create: StateConfig | None = None  # Counts if there is none, and it has the next version.
     update: DynamicConfig | None = None  # Counts if it has the next version.
     # The state's topics exist, and workers read or have read these inputs.
     inputs: TopicIds | None = None
@@ -60,20 +60,33 @@ class StoredConfig:
     is_resetting: bool = False
     reshard: Reshard | None = None
     topics: list[str] | None = None  # Of the last worker to start. `inputs` also has former ones.
+    # The newest `dynamic`. It outlives a reset, so that the next start is compared with it.
+    last_dynamic: DynamicConfig | None = None
+
+    @property
+    def next_version(self) -> int:
+        return self.last_dynamic.version + 1 if self.last_dynamic else 1
 
     def after(self, record: ConfigRecord) -> "StoredConfig":
         if record.reset_from:
-            return StoredConfig(None, None, None, self.secret, record.reset_from, is_resetting=True)
+            return StoredConfig(
+                secret=self.secret,
+                first_merger_state=record.reset_from,
+                is_resetting=True,
+                last_dynamic=self.last_dynamic,
+            )
         if record.is_reset_done:
             return replace(self, is_resetting=False)
         if (state := record.create) and not (self.state or self.is_resetting):
-            return replace(
-                self, state=state, dynamic=state.first_config, secret=state.static.secret
-            )
+            first = state.first_config
+            # In formats 1 and 2, versions began anew after a reset.
+            if first.version == self.next_version or not first.worker:
+                secret = state.static.secret
+                return replace(self, state=state, dynamic=first, last_dynamic=first, secret=secret)
+        if (update := record.update) and self.last_dynamic and update.version == self.next_version:
+            return replace(self, dynamic=update if self.state else None, last_dynamic=update)
         if not self.dynamic:
             return self
-        if record.update and record.update.version == self.dynamic.version + 1:
-            return replace(self, dynamic=record.update)
         if record.resharded:
             installed = Reshard(record.resharded.static.shards, is_installed=True)
             return replace(self, state=record.resharded, reshard=installed)

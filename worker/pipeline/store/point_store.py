@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from worker.pipeline.blocks import Edits
 from worker.pipeline.config import NO_WINDOW, DynamicConfig, StaticConfig
 from worker.pipeline.route import id_hashes
 from worker.pipeline.store.archive import TombstoneArchive
+from worker.pipeline.store.capacity import MemoryUsage
 from worker.pipeline.store.groups import NO_NUMBER, GroupIndex
 from worker.pipeline.store.heap import Heap, push_all
 from worker.pipeline.store.ordering import (
@@ -56,6 +57,7 @@ class PointStore:
         self.table = PointTable(config.metric, config.seed)
         self.subjects = SubjectIndex.empty()
         self.groups = GroupIndex(config.secret)
+        self.usage = MemoryUsage(self.table, self.groups)
         self.sources, self.offsets, self._timestamps_ms = (np.zeros(0, np.int64) for _ in range(3))
         self.watermark_ms = NEVER
         self._window_us = NO_WINDOW
@@ -93,7 +95,7 @@ class PointStore:
         self, edits: Edits | None, config: DynamicConfig, clock_us: int | None
     ) -> tuple[Outcomes | None, int]:
         """Carry out the edits, advance the clock, and count the points that left the window."""
-        limits = self._limits(config)
+        limits = self._limits(replace(config, max_points=self.usage.most_points(config, edits)))
         results = self._apply_edits(edits, limits) if edits else None
         if results is None:
             self.table.begin(_NO_TEXTS, additions=0, vertices=0)
@@ -102,6 +104,7 @@ class PointStore:
         while self._window_us != NO_WINDOW and not expire(self._arrays(), limits):
             self._grow_tombstones()
         self.groups.end(self.table.journal)
+        self.usage.follow(self.table.journal)
         expired, self._expired[0] = int(self._expired[0]), 0
         return results, expired
 
@@ -152,6 +155,7 @@ class PointStore:
         self._timestamps_ms[slots] = points.timestamps_ms
         self.groups.assign(slots, self.groups.begin(points.groups, limit=math.inf))
         self.groups.end(slots)
+        self.usage.follow(slots)
         add_subjects(self.subjects, slots, points.subjects)
         if self._window_us != NO_WINDOW:
             push_all(self._heap(), len(self.table) - len(slots), slots)
