@@ -6,10 +6,11 @@ from typing import Any
 
 from worker.config.mapping import Mapping
 from worker.decode import connect, reasons
-from worker.decode.documents import Unframe, frame_of, parse
+from worker.decode.documents import frame_of, parse
 from worker.decode.fields import value_at
 from worker.decode.ids import SEPARATOR
 from worker.decode.reasons import DecodeError
+from worker.decode.registry import Registry, Subject
 
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")  # Binary numbers have them, and names do not.
@@ -19,11 +20,12 @@ _EXTENDED_JSON = re.compile(r'\{\s*"\$(oid|numberLong)"')
 
 
 class KeyReader:
-    def __init__(self, mapping: Mapping, unframe: Unframe | None) -> None:
+    def __init__(self, mapping: Mapping, registry: Registry | None, topic: str) -> None:
         self._paths = mapping.id_paths
         self._subject_column = _ENVELOPE.sub("", mapping.subject_field or "")
         self._is_debezium = mapping.format == "debezium"
-        self._unframe = unframe
+        self._registry = registry
+        self._schema_subject = Subject(topic, is_key=True)
 
     def parse(self, key: bytes | None) -> Any:
         """A key's fields as a dict, or else its one value."""
@@ -31,8 +33,8 @@ class KeyReader:
             return None
         if len(key) > reasons.MAX_RECORD_BYTES:
             raise DecodeError(reasons.TOO_LARGE)
-        if key[0] <= 1 and self._unframe and frame_of(key):
-            return self._unframe(key)
+        if key[0] <= 1 and self._registry and frame_of(key):
+            return self._registry.unframe(self._schema_subject, key)
         if key[0] in b'{"':
             with suppress(DecodeError):  # It may only start like JSON, as a GUID in braces does.
                 document = parse(key)
@@ -95,13 +97,21 @@ class KeyReader:
 
     def composite_rows(self, keys: list[bytes | None], values: list[bytes | None]) -> list[int]:
         """The records whose keys suggest that `id` alone does not identify a row."""
-        # Several fields take a comma or a frame, so one search clears most batches.
+        # Such a key leaves marks, so a few searches of all the bytes clear most batches.
         joined = b"".join(filter(None, keys))
-        if b"," not in joined and not (self._unframe and (b"\0" in joined or b"\1" in joined)):
+        has_several = b"," in joined and b"{" in joined
+        is_suspect = has_several and (self._is_debezium or b'"id"' in joined or b"id=" in joined)
+        has_frame = self._registry and (b"\0" in joined or b"\1" in joined)
+        if not (is_suspect or has_frame):
             return []
+        single_values = (
+            self._registry.single_value_frames(self._schema_subject) if self._registry else ()
+        )
         rows = []
         for index, key in enumerate(keys):
-            if key and key.startswith(_WRAPPER) and b"," not in _payload(key):
+            if not key or key.startswith(single_values):
+                continue
+            if key.startswith(_WRAPPER) and b"," not in _payload(key):
                 continue
             fields = self.fields_of(key, values[index])
             if len(fields) > 1 and (self._is_debezium or "id" in fields):

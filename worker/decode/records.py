@@ -38,14 +38,11 @@ class RecordDecoder:
         require_compatible(metric, mapping)
         self._metric, self._mapping, self._registry = metric, mapping, registry
         self.paths = Paths.of(mapping)
-        unframe_key = unframe_value = None
-        if registry:
-            read_paths = (*self.paths.all(), *self.paths.aliases())
-            unframe_key = functools.partial(registry.unframe, Subject(topic, True))
-            unframe_value = functools.partial(registry.unframe, Subject(topic, False, read_paths))
+        subject = Subject(topic, False, (*self.paths.all(), *self.paths.aliases()))
+        unframe = functools.partial(registry.unframe, subject) if registry else None
         read_as = vertex_metric(metric) if mapping.append else metric
-        self.values = BatchReader(read_as, self.paths, mapping, unframe_value)
-        self.keys = KeyReader(mapping, unframe_key)
+        self.values = BatchReader(read_as, self.paths, mapping, unframe)
+        self.keys = KeyReader(mapping, registry, topic)
 
     def decode(self, values: list[bytes | None], keys: Keys, timestamps_ms: Array) -> Decoded:
         """An event or a reject for each record, except for those that remove-on passes over.

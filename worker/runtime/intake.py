@@ -1,5 +1,6 @@
 """Decodes a batch of input records into columns of events."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -57,17 +58,22 @@ class DecodedBatch(NamedTuple):
 class _MessageKeys:
     """Reading headers is slow, so a key gets its schema id only where that can matter."""
 
-    def __init__(self, records: list[Message], may_be_framed: bool, has_registry: bool) -> None:
+    def __init__(self, records: list[Message], has_registry: bool) -> None:
         self._records = records
-        self._may_be_framed = may_be_framed
         self._has_registry = has_registry
+
+    @functools.cached_property
+    def _has_headers(self) -> bool:
+        return _may_have_headers(self._records)
 
     def __getitem__(self, index: int) -> bytes | None:
         record = self._records[index]
-        return framed(record, record.key(), KEY_SCHEMA_ID, self._has_registry)
+        if self._has_headers:
+            return framed(record, record.key(), KEY_SCHEMA_ID, self._has_registry)
+        return record.key()
 
     def __iter__(self) -> Iterator[bytes | None]:
-        if self._may_be_framed:
+        if self._has_registry and self._has_headers:
             return map(self.__getitem__, range(len(self._records)))
         return map(Message.key, self._records)
 
@@ -155,12 +161,11 @@ def _decode(
     timestamps_ms[timestamps_ms < 0] = _LATEST_TIMESTAMP_MS
     # A producer can stamp anything, and sums with a duration must not overflow.
     np.minimum(timestamps_ms, _LATEST_TIMESTAMP_MS, out=timestamps_ms)
-    may_be_framed = has_registry and _may_have_headers(records)
-    if may_be_framed:
+    if has_registry and _may_have_headers(records):
         values = [framed(each, each.value(), VALUE_SCHEMA_ID, has_registry) for each in records]
     else:
         values = list(map(Message.value, records))
-    keys = _MessageKeys(records, may_be_framed, has_registry)
+    keys = _MessageKeys(records, has_registry)
     events, rejects = decoder.decode(values, keys, timestamps_ms)
     rejected = [
         Rejected(topic, int(partitions[row]), int(offsets[row]), cause, maybe_removal)

@@ -69,6 +69,7 @@ class Registry:
         self._blocking = blocking
         # While the lookup thread runs, only it uses these.
         self._readers: dict[_SchemaId, Reader] = {}
+        self._single_values: set[_SchemaId] = set()
         self._unknown: dict[_SchemaId, tuple[float, str]] = {}  # Until when, and why.
         self._last_read: tuple[bytes, str | None] = (1).to_bytes(5), None  # Or else the first id.
         self._missing: set[_SchemaId] = set()
@@ -86,6 +87,10 @@ class Registry:
         if until <= time.monotonic():
             self._missing.add(schema_id)
         raise DecodeError(reason)
+
+    def single_value_frames(self, subject: Subject) -> tuple[bytes, ...]:
+        """The frames of the schemas so far that leave no room for several fields."""
+        return tuple(frame for frame, each in self._single_values if each == subject)
 
     def fetch_missing(self) -> bool:
         """Whether `unframe` lacked schemas that it now has, so that decoding must be repeated.
@@ -192,6 +197,8 @@ class Registry:
             definitions = self._definitions("record.proto", schema, "serialized", set())
             return self._schemas.protobuf_reader(definitions, encryption)
         definitions = self._definitions("", schema, None, set())
+        if not schema.references and self._schemas.is_single_value(schema.schema_str):
+            self._single_values.add((frame, subject))
         return self._schemas.avro_reader(definitions, encryption, subject.is_key)
 
     def _definitions(

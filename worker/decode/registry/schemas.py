@@ -149,6 +149,15 @@ def avro_reader(definitions: Definitions, encryption: Encryption, is_key: bool) 
     return read
 
 
+def is_single_value(avro_schema: str) -> bool:
+    """Whether it is a primitive type, or a record of one field."""
+    try:
+        schema = orjson.loads(avro_schema)
+        return isinstance(schema, str) or len(schema["fields"]) == 1
+    except (ValueError, TypeError, KeyError):
+        return False
+
+
 def _avro_fields(schema: Any, named: dict[str, Any]) -> Iterator[_Field]:
     if isinstance(schema, str):
         schema = named.get(schema, {})
