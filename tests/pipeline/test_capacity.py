@@ -47,6 +47,23 @@ def test_a_full_shard_replaces_and_removes_and_a_restored_one_decides_alike():
     assert count - 30 < first == second < count
 
 
+def test_a_flood_of_refused_inserts_is_published_in_slices_and_each_once():
+    rig = Rig(partitions=2, shards=2, max_points=1)
+    rig.merger.most_assignments = 20
+    for partition in range(2):
+        rig.read(*(insert(f"{partition}-{n}") for n in range(50)), partition=partition)
+    rig.read(delete("absent", request="dsr-1"))
+    slices = [rig.publish().replies]
+    while rig.merger.is_mid_round:
+        slices.append(rig.publish().replies)
+
+    refused = [each for replies in slices for each in replies.refused()]
+    assert len(refused) == len(set(refused)) == 98
+    assert max(len(replies.refused()) for replies in slices) == 20
+    assert [each.request for replies in slices for each in replies.receipts()] == ["dsr-1"]
+    assert rig.snapshot()["offsets"] == {"in": {"0": 51, "1": 50}}
+
+
 @pytest.mark.parametrize(
     ("membership", "files"),
     [

@@ -5,7 +5,7 @@ A start never drops points or reveals more. Only `shoal configure` stores a chan
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from worker.config.option import flag_name
 from worker.config.values import spell_duration
@@ -124,9 +124,11 @@ def _topic_harms(old: TopicConfig, new: TopicConfig) -> dict[str, str]:
 
 def _by_setting(config: DynamicConfig) -> dict[str, str]:
     """The value of each setting that is known from `config`."""
-    values: dict[str, object] = {
+    values: dict[str, Any] = {
         flag_name(key): value for each in config.models.values() for key, value in each.items()
     }
+    if "half-life-s" in values:
+        values["half-life"] = spell_duration(values.pop("half-life-s") or math.inf)
     values |= {
         "window": spell_duration(_window_s(config)),
         "models": _model_names(config),

@@ -95,6 +95,7 @@ class Merger:
         self._again_at_us: dict[str, int] = {}  # When a model wants a group solved, changed or not.
         self._round: deque[str] = deque()  # The groups that still wait for their turn in it.
         self._has_more_batches = False
+        self._has_more_replies = False
         self.most_assignments = _MOST_ASSIGNMENTS_IN_TRANSACTION
         for name in state.groups:
             self.table.mark_changed(name)
@@ -106,7 +107,7 @@ class Merger:
 
     @property
     def is_mid_round(self) -> bool:
-        return bool(self._round) or self._has_more_batches
+        return bool(self._round) or self._has_more_batches or self._has_more_replies
 
     def topic_of(self, source: int) -> str | None:
         """None for a topic that is no longer an input."""
@@ -137,7 +138,9 @@ class Merger:
             table.mark_changed(NO_GROUP)  # With no groups, an empty one shows the progress.
             names = dict.fromkeys(solutions := self._solve(config, now_us, has_time))
         names = names or dict.fromkeys(list(self.published)[:1])
-        offsets = table.solved_progress.offsets if names else earlier.offsets
+        offsets, replies = self._take_replies(
+            table.solved_progress.offsets if names else earlier.offsets
+        )
         by_topic, snapshots, changes = self._by_topic(offsets), {}, []
         for sequence, name in enumerate(names, start=earlier.sequence + 1):
             published, group = self.published[name], name if config.has_groups else None
@@ -172,8 +175,6 @@ class Merger:
             groups=groups,
         )
         self.state = earlier.after(state)
-        pending = join_replies(*(summary.pending for summary in table.newest.values()))
-        replies = pending and pending.between(earlier.offsets, offsets)
         return MergeOutput(snapshots, state, solutions, changes, replies, assignments)
 
     def _mark_timed(self, now_us: int) -> None:
@@ -219,6 +220,15 @@ class Merger:
         for name in ended:
             self.published.pop(name, None)
         return ended
+
+    def _take_replies(self, solved: dict[int, int]) -> tuple[dict[int, int], PendingReplies | None]:
+        """The offsets to publish, and the replies that they pass. A full shard may refuse more
+        inserts than one transaction can hold, and the offsets then stop short of `solved`."""
+        pending = join_replies(*(summary.pending for summary in self.table.newest.values()))
+        due = pending and pending.between(self.state.offsets, solved)
+        ends = due.ends_of_first_refused(self.most_assignments) if due else {}
+        self._has_more_replies = bool(ends)
+        return solved | ends, due and due.between(self.state.offsets, solved | ends)
 
     def _take_assignments(
         self, config: DynamicConfig

@@ -65,6 +65,18 @@ class PendingReplies(Columns):
         """Those that the offsets have just passed, so that each is published exactly once."""
         return self.take(np.flatnonzero(self.are_below(offsets) & ~self.are_below(published)))
 
+    def ends_of_first_refused(self, most: int) -> dict[int, int]:
+        """For each source that has more than its share of `most` refused inserts, the offset of
+        the first one past that share."""
+        is_refused = np.isin(self.outcomes, list(REJECT_CAUSES), kind="table")
+        sources = np.unique(self.sources[is_refused]).tolist()
+        ends = {}
+        for source in sources:
+            offsets = np.sort(self.offsets[is_refused & (self.sources == source)])
+            if len(offsets) > (share := max(1, most // len(sources))):
+                ends[source] = int(offsets[share])
+        return ends
+
     def receipts(self) -> list[Receipt]:
         """One for each removal, however many shards it reached."""
         removed: Counter[tuple[int, int, str]] = Counter()

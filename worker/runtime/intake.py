@@ -8,8 +8,8 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
-import orjson
 from confluent_kafka import Message
 
 from algorithms.core.arrays import Array
@@ -41,7 +41,8 @@ class Rejected(NamedTuple):
     maybe_removal: bool = False
 
     def json(self) -> bytes:
-        return orjson.dumps(self._asdict())
+        # Each result of orjson keeps a buffer of 4 kB, and a transaction may hold many rejects.
+        return msgspec.json.encode(self._asdict())
 
 
 class DecodedBatch(NamedTuple):
