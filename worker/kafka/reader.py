@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from itertools import takewhile
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
@@ -104,6 +105,20 @@ class LogReader:
 
 def partition_of_message(message: Message) -> Partition:
     return Partition(message.topic() or "", message.partition() or 0)
+
+
+def poll_range(
+    reader: LogReader, partition: Partition, offsets: Watermarks
+) -> Iterator[Record | None]:
+    """Yield the committed records in a range, and None whenever `reader` must be polled first.
+
+    What was appended after the range's end may arrive too, and is left out.
+    """
+    cursor = reader.open(partition, offsets.start)
+    while cursor.position < offsets.end:
+        yield None
+        yield from takewhile(lambda record: record.offset < offsets.end, cursor.records())
+    reader.drop(partition)
 
 
 def read_range(clients: Clients, partition: Partition, offsets: Watermarks) -> Iterator[Record]:

@@ -97,6 +97,11 @@ class ByteBudget:
         self.bytes = _MOST_BUDGET_BYTES
         self._grow_at = -math.inf
 
+    @property
+    def is_tight(self) -> bool:
+        """Whether it had to shrink lately."""
+        return time.monotonic() < self._grow_at
+
     def adjust(self, sent_bytes: int, is_committed: bool, took_s: float, throttle_s: float) -> None:
         """Learn from a transaction, during which the brokers imposed delays of `throttle_s`."""
         if throttle_s > _TRANSACTION_TIMEOUT_S / 8:
@@ -105,7 +110,9 @@ class ByteBudget:
             self._grow_at = time.monotonic() + 3 * _QUOTA_WINDOW_S
         elif not is_committed:
             self.bytes //= 4
-        elif took_s < _TRANSACTION_TIMEOUT_S / 4 and time.monotonic() >= self._grow_at:
+            # The other tasks' small transactions must not undo that before the next attempt.
+            self._grow_at = max(self._grow_at, time.monotonic() + _TRANSACTION_TIMEOUT_S)
+        elif took_s < _TRANSACTION_TIMEOUT_S / 4 and not self.is_tight:
             self.bytes *= 2
         self.bytes = min(max(self.bytes, _LEAST_BUDGET_BYTES), _MOST_BUDGET_BYTES)
 

@@ -41,13 +41,12 @@ def read_shards(
     def restore(reader: LogReader, index: int) -> Shard:
         routed, checkpoints = restorer.partitions(index)
         while True:
-            # The log first: a worker trims it only after the checkpoint that replaces it is whole.
-            watermarks = admin.watermarks([routed]) | admin.watermarks([checkpoints])
+            watermarks = restorer.locate(admin, index)
             progress = _progress(reader, watermarks, lambda done: report((index + done) / shards))
             try:
                 steps = restorer.load(reader, index, watermarks[checkpoints])
                 state, _ = run_steps(steps, reader, progress)
-                log = Watermarks(watermarks[routed].start, admin.ends([routed])[routed])
+                log = watermarks[routed]
                 run_steps(restorer.replay(reader, state, log, math.inf), reader, progress)
                 return state.shard
             except OffsetOutOfRangeError:

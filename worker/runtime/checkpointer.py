@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 
 from worker.kafka.names import Partition
 from worker.kafka.transactions import Transaction, Written
@@ -22,6 +23,7 @@ class _Writing:
     position: CheckpointPosition
     clean_before_s: float
     first_offset: int | None = None
+    uncommitted: list[CheckpointPart] = field(default_factory=list)
 
 
 class Checkpointer:
@@ -29,6 +31,7 @@ class Checkpointer:
         self._context, self._schedule = context, context.deployment.schedule
         self._routed, self._checkpoints = routed, checkpoints
         self._writing: _Writing | None = None
+        self._part_bytes: int | None = None  # It only shrinks until a checkpoint is whole.
         self._erases_before_s = -math.inf
         # Checkpoints that may share a segment with the next, and so stay on the disk with it: when
         # each was written, and the time before which it holds no trace of a removed point.
@@ -52,13 +55,31 @@ class Checkpointer:
             erases_before_s = self._erasable_before_s(state)
             unerased_s = state.unerased.since(erases_before_s)
             position = CheckpointPosition(state.offset, erases_before_s, unerased_s)
-            part_bytes = self._context.budget.bytes // _PARTS_IN_TRANSACTION
-            parts = checkpoint.dump(state.shard, position, part_bytes)
+            self._part_bytes = (
+                self._part_bytes or self._context.budget.bytes // _PARTS_IN_TRANSACTION
+            )
+            parts = checkpoint.dump(state.shard, position, self._part_bytes)
             self._writing = _Writing(parts, position, _clean_before_s(state))
         if self._writing:
             self._write_parts(state, self._writing, transaction)
 
-    def stop_writing(self) -> None:
+    def on_abort(self) -> None:
+        """Write the parts of the failed transaction again, or start over if they are too large."""
+        writing = self._writing
+        budget_bytes = self._context.budget.bytes
+        if not (writing and writing.uncommitted and self._part_bytes):
+            return
+        first = writing.uncommitted[0]
+        # A header has the pending assignments, which only a shard that is not held still can drop.
+        header_bytes = sum(map(len, pack(first))) if first.header else 0
+        if max(self._part_bytes, header_bytes) > budget_bytes:
+            self._part_bytes = min(self._part_bytes, budget_bytes // _PARTS_IN_TRANSACTION)
+            self._stop_writing()
+        else:
+            writing.parts = chain(writing.uncommitted, writing.parts)
+            writing.uncommitted = []
+
+    def _stop_writing(self) -> None:
         if self._writing:
             self._recent.append((self._context.clock.time(), self._writing.clean_before_s))
             self._writing = None
@@ -87,18 +108,24 @@ class Checkpointer:
 
     def _write_parts(self, state: ShardState, writing: _Writing, transaction: Transaction) -> None:
         is_whole, bytes_before = False, transaction.bytes
-        while not is_whole and transaction.bytes < self._context.budget.bytes:
+        budget_bytes = self._context.budget.bytes
+        # A summary that fills the transaction must not crowd the checkpoint out.
+        most_bytes = max(budget_bytes, bytes_before + budget_bytes // 2)
+        while not is_whole and transaction.bytes < most_bytes:
             part = next(writing.parts)
+            writing.uncommitted.append(part)
             transaction.put(self._checkpoints, pack(part))
             is_whole = part.is_last
         self._context.metrics.checkpoint_bytes.inc(transaction.bytes - bytes_before)
 
         def on_commit(written: Written) -> None:
+            writing.uncommitted = []
             if writing.first_offset is None:
                 writing.first_offset = written.get(self._checkpoints)
             if is_whole and writing.first_offset is not None:
                 self._trim(writing.position, writing.first_offset)
-                self.stop_writing()
+                self._stop_writing()
+                self._part_bytes = None
                 state.bytes_since_checkpoint = 0
                 self._context.metrics.checkpoints.inc()
 

@@ -5,6 +5,8 @@ spoils it: at worst, what it wrote is written again.
 """
 
 import math
+from dataclasses import replace
+from itertools import count
 
 from worker import logs
 from worker.kafka.admin import Watermarks
@@ -12,6 +14,7 @@ from worker.kafka.background import Steps, in_background, is_finished
 from worker.kafka.names import Partition
 from worker.kafka.reader import Cursor, LogReader, OffsetOutOfRangeError
 from worker.kafka.transactions import Transaction, Written
+from worker.pipeline.assignments import AssignmentBatch
 from worker.pipeline.summarizer import Summarizer
 from worker.runtime.checkpointer import Checkpointer
 from worker.runtime.context import Context
@@ -20,6 +23,8 @@ from worker.storage.codec import pack
 from worker.storage.shards import ShardRestorer, ShardState
 
 _SLICE_S = 0.06  # How long one turn may summarise. The merger must be able to solve as many groups.
+_FIRST_GROUP_BYTES = 10_000  # What a group is taken to add to a summary, until one has.
+_ASSIGNMENT_BYTES_BESIDES_ID_AND_POINT = 30
 
 
 class ShardTask:
@@ -31,8 +36,10 @@ class ShardTask:
     _summarizer: Summarizer | None
     _summaries: KeyedLog[str | int]
     _summarized_at: float
+    _is_summary_due: bool
+    _unsent: list[AssignmentBatch]  # They did not fit the last summary.
     _committed: int
-    _committed_at: float
+    committed_at: float
 
     def __init__(
         self,
@@ -51,6 +58,7 @@ class ShardTask:
         self._routed, self._checkpoints = self._restorer.partitions(index)
         summaries = Partition(names.summaries, index)
         self._summaries = KeyedLog(summaries, deployment.schedule, context.trimmer)
+        self._group_bytes = _FIRST_GROUP_BYTES
         self._begin(state)
 
     @property
@@ -60,7 +68,15 @@ class ShardTask:
     @property
     def is_busy(self) -> bool:
         """Whether it has work that waits for no record."""
-        return self._is_frozen or bool(self._summarizer and self._summarizer.is_mid_round)
+        return self._is_frozen or self.is_summarizing
+
+    @property
+    def is_summarizing(self) -> bool:
+        return self._is_summary_due or self._is_mid_round
+
+    @property
+    def _is_mid_round(self) -> bool:
+        return bool(self._unsent or (self._summarizer and self._summarizer.is_mid_round))
 
     @property
     def _is_frozen(self) -> bool:
@@ -81,27 +97,33 @@ class ShardTask:
             self._begin(None)  # A newer owner has trimmed the log.
 
     def write(self, transaction: Transaction, is_summary_time: bool) -> None:
-        """Add what is due."""
+        """Add what is due, or keep it for the next turn if other shards have used up the budget."""
         if (state := self.state) is None:
             return
         self._report(state)
         if self._restoring or state.shard.is_rebuilding:
             return
+        self._is_summary_due |= is_summary_time
+        if transaction.bytes >= self._context.budget.bytes:
+            return
         records_before, now_s = len(transaction.records), self._clock.monotonic()
-        self._write_summary(state, transaction, is_summary_time)
+        if self.is_summarizing:
+            self._write_summary(state, transaction)
+        self._is_summary_due = False
         self._checkpointer.write(state, transaction)
-        is_commit_due = state.offset != self._committed and now_s - self._committed_at >= 1
+        is_commit_due = state.offset != self._committed and now_s - self.committed_at >= 1
         if len(transaction.records) > records_before or is_commit_due:
             # With the offset in it, the transaction fails if the shard is no longer ours.
             # While many assignments are unpublished, the old offset stays. That lag pauses intake.
             is_held = state.shard.has_assignment_backlog and self._committed >= 0
             self._committed = self._committed if is_held else state.offset
             transaction.offsets[self._routed] = self._committed
-            self._committed_at = now_s
+            self.committed_at = now_s
 
     def on_abort(self) -> None:
-        self._checkpointer.stop_writing()
+        self._checkpointer.on_abort()
         self._summarizer, self._committed = None, -1
+        self._unsent = []
 
     def close(self) -> None:
         self._reader.drop(self._routed)
@@ -115,11 +137,17 @@ class ShardTask:
         self._restoring = self._restore()
         self._checkpointer = Checkpointer(self._context, self._routed, self._checkpoints)
         self._cursor = self._summarizer = None
-        self._summarized_at = self._committed_at = -math.inf
+        self._is_summary_due = False
+        self._unsent = []
+        self._summarized_at = self.committed_at = -math.inf
         self._committed = self._replayed_below = -1
 
     def _restore(self) -> Steps[None]:
-        metrics, reader, started_s = self._context.metrics, self._restore_reader, self._clock.time()
+        metrics, reader, started_s = (
+            self._context.metrics,
+            self._restore_reader,
+            self._clock.monotonic(),
+        )
         metrics.restoring.labels(self._index).set(1)
         self._replayed_below, watermarks = yield from in_background(
             self._locate, "locating a shard"
@@ -134,9 +162,9 @@ class ShardTask:
             self._checkpointer.resume_after(found)
         # A summary from before the log's end could publish a point whose removal has a receipt.
         yield from self._restorer.replay(reader, self.state, log, self._replayed_below)
-        seconds, points = self._clock.time() - started_s, len(self.state.shard.store.table)
+        seconds, points = self._clock.monotonic() - started_s, len(self.state.shard.store.table)
         metrics.restoring.labels(self._index).set(0)
-        metrics.restore_seconds.inc(max(0, seconds))
+        metrics.restore_seconds.inc(seconds)
         logs.info(
             "shard in service",
             shard=self._index,
@@ -149,7 +177,7 @@ class ShardTask:
         admin, group = self._context.admin, self._context.names.shard_group
         # This waits until the last owner's transaction is decided, so the ends come after it.
         committed = admin.committed(group, [self._routed], settled=True)
-        return committed.get(self._routed, -1), admin.watermarks([self._routed, self._checkpoints])
+        return committed.get(self._routed, -1), self._restorer.locate(admin, self._index)
 
     def _follow(self) -> None:
         state = self.state
@@ -165,24 +193,31 @@ class ShardTask:
             self._reader.drop(self._routed)
             self._cursor = None
 
-    def _write_summary(self, state: ShardState, transaction: Transaction, is_time: bool) -> None:
+    def _write_summary(self, state: ShardState, transaction: Transaction) -> None:
         """A round of summaries begins when it is time, and may take several transactions."""
         shard, log, started_s = state.shard, self._summaries, self._clock.monotonic()
         summarizer = self._summarizer = self._summarizer or Summarizer(shard)
         heartbeat_s = self._context.deployment.schedule.heartbeat_s
-        if not (is_time or summarizer.is_mid_round):
-            return
         stale = [key for key in log.stale(self._clock.time()) if isinstance(key, str)]
         is_heartbeat = started_s - self._summarized_at >= heartbeat_s * 0.9
-        if not (summarizer.is_mid_round or summarizer.has_news or stale or is_heartbeat):
+        if not (self._is_mid_round or summarizer.has_news or stale or is_heartbeat):
             return
-        summary = summarizer.summarize(
-            lambda: self._clock.monotonic() < started_s + _SLICE_S, stale
-        )
+        room_bytes = self._context.budget.bytes - transaction.bytes
+        summarized = count(1)
+
+        def has_room() -> bool:
+            is_early = self._clock.monotonic() < started_s + _SLICE_S
+            return is_early and next(summarized) * self._group_bytes < room_bytes
+
+        summary = summarizer.summarize(has_room, stale)
+        self._unsent += summary.assignments
+        summary = replace(summary, assignments=self._take_unsent(state, room_bytes))
         self._summarized_at = started_s
         transaction.put(log.partition, pack(summary))
         # A batch of assignments is sent once, and stays in the log until it is published.
         sizes: dict[str | int, int] = {at: len(each.models) for at, each in summary.groups.items()}
+        if sizes:
+            self._group_bytes = sum(sizes.values()) // len(sizes)
         sizes |= {batch.version: 0 for batch in summary.assignments}
         keys: set[str | int] = {
             *shard.groups.sizes(),
@@ -193,6 +228,17 @@ class ShardTask:
             log.wrote(written[log.partition], self._clock.time(), sizes, keys)
 
         transaction.on_commit.append(on_commit)
+
+    def _take_unsent(self, state: ShardState, room_bytes: int) -> list[AssignmentBatch]:
+        """The oldest batches that are still pending, until one has filled the room."""
+        pending = {batch.version for batch in state.shard.metadata.assignments}
+        taken = []
+        while self._unsent and room_bytes > 0:
+            if (batch := self._unsent.pop(0)).version in pending:
+                taken.append(batch)
+                room_bytes -= batch.ids.values.nbytes + batch.points.values.nbytes
+                room_bytes -= batch.ids.size * _ASSIGNMENT_BYTES_BESIDES_ID_AND_POINT
+        return taken
 
     def _report(self, state: ShardState) -> None:
         context, summaries = self._context, self._summaries.partition

@@ -35,6 +35,8 @@ class TaskManager:
         self._merge_task: MergeTask | None = None
         self._revoked: dict[int, tuple[ShardState, float]] = {}
         self._summarize_at = self._visit_at = self._restored_at = 0.0
+        self._round_began_at = self._rest_until = 0.0
+        self._was_summarizing = False
         self._active: list[ShardTask] = []  # Those that have work without a new record.
 
     @property
@@ -50,9 +52,7 @@ class TaskManager:
         self._follow_shard_assignment()
         self._follow_merge_assignment()
         has_records, now_s = self._reader.poll(), self._clock.monotonic()
-        # All shards summarise at the same times, so that they share one transaction.
-        if is_summary_time := now_s >= self._summarize_at:
-            self._summarize_at = now_s + self._context.deployment.schedule.interval_s
+        is_summary_time = self._begin_summaries_if_due(now_s)
         if is_visit_time := is_summary_time or now_s >= self._visit_at:
             self._visit_at = now_s + _VISIT_IDLE_EVERY_S
         tasks = self._active
@@ -85,6 +85,21 @@ class TaskManager:
         if self._merge_task:
             self._merge_task.close()
             self._merge_task = MergeTask(context, self._reader)
+
+    def _begin_summaries_if_due(self, now_s: float) -> bool:
+        """All shards summarise at the same times, so that they share one transaction.
+
+        Summaries could use up a quota. Under one, they rest for as long as their last round took.
+        """
+        is_summarizing = any(task.is_summarizing for task in self._active)
+        if self._was_summarizing:
+            self._rest_until = now_s + (now_s - self._round_began_at)
+        is_resting = self._context.budget.is_tight and now_s < self._rest_until
+        if is_due := now_s >= self._summarize_at and not is_resting:
+            self._summarize_at = now_s + self._context.deployment.schedule.interval_s
+            self._round_began_at = now_s
+        self._was_summarizing = is_due or is_summarizing
+        return is_due
 
     def _follow_shard_assignment(self) -> None:
         self._shard_member.poll()
@@ -129,10 +144,15 @@ class TaskManager:
 
     def _commit_shards(self, tasks: list[ShardTask], is_summary_time: bool) -> None:
         transaction = Transaction()
-        for task in tasks:
+        writers = []
+        # When the budget is too small for all, the shard that has waited longest goes first.
+        for task in sorted(tasks, key=lambda task: task.committed_at):
+            offsets_before = len(transaction.offsets)
             task.write(transaction, is_summary_time)
-        if transaction.offsets and not self._producer.commit(transaction, self._shard_member):
-            for task in tasks:
+            if len(transaction.offsets) > offsets_before:
+                writers.append(task)
+        if writers and not self._producer.commit(transaction, self._shard_member):
+            for task in writers:
                 task.on_abort()
 
     def _commit_merge(self, task: MergeTask) -> None:

@@ -7,7 +7,7 @@ from worker.kafka.admin import Admin, Watermarks
 from worker.kafka.background import Steps
 from worker.kafka.clients import Clients
 from worker.kafka.names import Partition
-from worker.kafka.reader import LogReader, OffsetOutOfRangeError, run_steps
+from worker.kafka.reader import LogReader, OffsetOutOfRangeError, poll_range, run_steps
 from worker.pipeline.merge import MergerState
 from worker.pipeline.solver import GroupState
 from worker.storage.codec import Unpacker
@@ -18,17 +18,17 @@ def load_merger_state(
     reader: LogReader, partition: Partition, watermarks: Watermarks
 ) -> Steps[MergerState | None]:
     """None if no snapshot was ever published."""
-    cursor, unpacker = reader.open(partition, watermarks.start), Unpacker(MergerState)
+    unpacker = Unpacker(MergerState)
     newest, groups = None, dict[str, GroupState | None]()
-    while cursor.position < watermarks.end:
-        yield
-        for record in cursor.records():
-            with stopping_if_unreadable(partition, record):
-                state = unpacker.feed(record.value)
-            if state:
-                groups |= state.groups
-                newest = state
-    reader.drop(partition)
+    for record in poll_range(reader, partition, watermarks):
+        if record is None:
+            yield
+            continue
+        with stopping_if_unreadable(partition, record):
+            state = unpacker.feed(record.value)
+        if state:
+            groups |= state.groups
+            newest = state
     if newest is None and watermarks.start > 0:
         raise ShoalError(f"{partition.topic} has lost its records: see docs/operations.md")
     return newest and MergerState(groups=groups).after(newest)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from algorithms.core.arrays import Array
 from worker.errors import ShoalError, UnreadableError
-from worker.kafka.admin import Watermarks
+from worker.kafka.admin import Admin, Watermarks
 from worker.kafka.background import Steps
 from worker.kafka.names import KafkaNames, Partition
-from worker.kafka.reader import Cursor, LogReader
+from worker.kafka.reader import Cursor, LogReader, poll_range
 from worker.metrics import Metrics
 from worker.pipeline.blocks import Block
 from worker.pipeline.checkpoint import CheckpointLoader, CheckpointPart, CheckpointPosition
@@ -71,6 +71,17 @@ class ShardRestorer:
     def partitions(self, index: int) -> list[Partition]:
         return [Partition(self.names.routed, index), Partition(self.names.checkpoints, index)]
 
+    def locate(self, admin: Admin, index: int) -> dict[Partition, Watermarks]:
+        """Block for ranges in which the newest whole checkpoint leads into the shard's log.
+
+        The shard's owner may be writing. It trims the log only after a checkpoint is whole, and a
+        checkpoint covers only what the log has. So the log's start comes first, and its end last.
+        """
+        routed, checkpoints = self.partitions(index)
+        start = admin.watermarks([routed])[routed].start
+        watermarks = admin.watermarks([checkpoints])
+        return watermarks | {routed: Watermarks(start, admin.watermarks([routed])[routed].end)}
+
     def load(
         self, reader: LogReader, index: int, watermarks: Watermarks
     ) -> Steps[tuple[ShardState, FoundCheckpoint | None]]:
@@ -121,36 +132,41 @@ class ShardRestorer:
     ) -> Steps[tuple[FoundCheckpoint | None, int]]:
         """Load the first whole checkpoint, and tell where the newest whole one starts."""
         partition, config = Partition(self.names.checkpoints, index), self.config
-        found = loader = record = None
+        found = loader = last = None
         newest_offset = part_offset = header_offset = watermarks.start
-        cursor, unpacker = reader.open(partition, watermarks.start), Unpacker(CheckpointPart)
-        while cursor.position < watermarks.end:
-            yield
-            for record in cursor.records():
-                if unpacker.is_between_values:
-                    part_offset = record.offset
-                with stopping_if_unreadable(partition, record):
-                    if (part := unpacker.feed(record.value)) is None:
-                        continue
-                    if part.header:
-                        header_offset = part_offset
-                        if not found:
-                            configs = config.static, config.first_config
-                            loader = CheckpointLoader(
-                                *configs, index, self.metrics, part.header, self.has_models
-                            )
-                    elif loader:
-                        loader.add(part)
-                    elif not found:
-                        raise UnreadableError("is damaged: its checkpoint has lost its beginning")
-                if part.is_last:
-                    newest_offset = header_offset
-                    if loader:
-                        found = FoundCheckpoint(loader.shard, loader.position, header_offset, None)
-                        loader = None
+        unpacker = Unpacker(CheckpointPart)
+        number = 0
+        for record in poll_range(reader, partition, watermarks):
+            if record is None:
                 yield
-        reader.drop(partition)
+                continue
+            last = record
+            if unpacker.is_between_values:
+                part_offset = record.offset
+            with stopping_if_unreadable(partition, record):
+                if (part := unpacker.feed(record.value)) is None:
+                    continue
+                if part.header:
+                    header_offset = part_offset
+                    if not found:
+                        configs = config.static, config.first_config
+                        loader = CheckpointLoader(
+                            *configs, index, self.metrics, part.header, self.has_models
+                        )
+                elif part.number <= number:
+                    continue  # Its writer did not learn that it had committed, and wrote it again.
+                elif loader:
+                    loader.add(part)
+                elif not found:
+                    raise UnreadableError("is damaged: its checkpoint has lost its beginning")
+            number = part.number
+            if part.is_last:
+                newest_offset = header_offset
+                if loader:
+                    found = FoundCheckpoint(loader.shard, loader.position, header_offset, None)
+                    loader = None
+            yield
         # One commit marker may follow the last record. More offsets are aborted records.
-        if found and record and watermarks.end <= record.offset + 2:
-            found = found._replace(written_s=record.time_s)
+        if found and last and watermarks.end <= last.offset + 2:
+            found = found._replace(written_s=last.time_s)
         return found, newest_offset
