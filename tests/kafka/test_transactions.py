@@ -1,4 +1,5 @@
 import threading
+import time
 from contextlib import closing
 from unittest import mock
 
@@ -54,6 +55,33 @@ def test_a_new_owner_aborts_the_transaction_that_the_last_one_left_open(new_flee
 
         assert fleet.admin.committed(group, [partition], settled=True) == {partition: 7}
     assert fleet.records(fleet.input) == []
+
+
+def test_records_are_stamped_with_the_brokers_time(fleet, monkeypatch):
+    """The input stands in for a topic that keeps its producers' timestamps."""
+    appended = Partition(f"{fleet.input}-appended")
+    fleet.admin.create(appended.topic, 1, 1, {"message.timestamp.type": "LogAppendTime"})
+    created = Partition(fleet.input)
+    began_s = time.time()
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: began_s - 86400)
+        transactions = producer_of(fleet)
+
+    def commit(partition):
+        transaction = Transaction()
+        transaction.put(partition, [b"1", b"2"])
+        return transactions.commit(transaction, None)
+
+    def stamps_s():
+        offsets = fleet.admin.watermarks([created])[created]
+        return [record.time_s for record in read_range(fleet.clients, created, offsets)]
+
+    assert commit(created)
+    assert commit(appended)
+    assert commit(created)
+
+    days_off = [round((stamp_s - began_s) / 86400) for stamp_s in stamps_s()]
+    assert days_off == [-1, -1, 0, 0]
 
 
 def test_more_records_than_the_client_queues(fleet):

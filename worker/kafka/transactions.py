@@ -265,7 +265,7 @@ def _produce(producer: Producer, transaction: Transaction, clock: BrokerClock) -
         for partition, key, value in transaction.records[start : start + _RECORDS_IN_FLIGHT]:
             topic, number = partition
             if partition in begun:
-                produce(topic, value, key, number, timestamp=now_ms)
+                produce(topic, value, key, number, None, None, now_ms)  # A keyword costs more.
             else:
                 begun.add(partition)
                 produce(topic, value, key, number, on_delivery=on_delivery, timestamp=now_ms)
