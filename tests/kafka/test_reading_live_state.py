@@ -90,4 +90,8 @@ def test_the_mergers_state_is_read_up_to_the_end_that_was_taken(new_fleet):
     append(fleet, merges, [MergerState(sequence=2)])
 
     with closing(LogReader(fleet.clients)) as reader:
-        assert run_steps(load_merger_state(reader, merges, watermarks), reader).sequence == 1
+        steps = load_merger_state(reader, merges, watermarks)
+        next(steps)
+        inbox = reader._cursors[merges].inbox
+        fleet.wait_for(lambda: reader.poll() and len(inbox) >= 2, "both states to arrive")
+        assert run_steps(steps, reader).sequence == 1
