@@ -33,20 +33,25 @@ def keyed_hashes(texts: Ragged, key: bytes) -> Array:
 @loop
 def _hash_all(texts: Ragged, key: Array, hashes: Array) -> None:
     for row in range(len(hashes)):
-        start, end = texts.offsets[row], texts.offsets[row + 1]
-        state = (
-            key[0] ^ np.uint64(0x736F6D6570736575),
-            key[1] ^ np.uint64(0x646F72616E646F6D),
-            key[0] ^ np.uint64(0x6C7967656E657261),
-            key[1] ^ np.uint64(0x7465646279746573),
-        )
-        tail = end - (end - start) % 8
-        for position in range(start, tail, 8):
-            state = _absorb(state, _word(texts.values, position, 8))
-        length_byte = np.uint64(end - start) << np.uint64(56)
-        a, b, c, d = _absorb(state, _word(texts.values, tail, end - tail) | length_byte)
-        a, b, c, d = _round(_round(_round(_round((a, b, c ^ np.uint64(0xFF), d)))))
-        hashes[row] = a ^ b ^ c ^ d
+        hashes[row] = keyed_hash(texts.values, texts.offsets[row], texts.offsets[row + 1], key)
+
+
+@step
+def keyed_hash(data: Array, start: int, end: int, key: Array) -> np.uint64:
+    """The hash of `data[start:end]`, with the key as two little-endian words."""
+    state = (
+        key[0] ^ np.uint64(0x736F6D6570736575),
+        key[1] ^ np.uint64(0x646F72616E646F6D),
+        key[0] ^ np.uint64(0x6C7967656E657261),
+        key[1] ^ np.uint64(0x7465646279746573),
+    )
+    tail = end - (end - start) % 8
+    for position in range(start, tail, 8):
+        state = _absorb(state, _word(data, position, 8))
+    length_byte = np.uint64(end - start) << np.uint64(56)
+    a, b, c, d = _absorb(state, _word(data, tail, end - tail) | length_byte)
+    a, b, c, d = _round(_round(_round(_round((a, b, c ^ np.uint64(0xFF), d)))))
+    return a ^ b ^ c ^ d
 
 
 @step

@@ -59,7 +59,7 @@ def _steps(shard_count: int) -> Row:
             blocks = list(route(static, Edits.joined(runs), last))
         with timed("apply"):
             for index, block in blocks:
-                shards[index].apply(block)
+                shards[index].apply(block, time.time_ns() // 1_000_000)
         with timed("summary"):
             summaries = [summarizer.summarize() for summarizer in summarizers]
         with timed("merge"):

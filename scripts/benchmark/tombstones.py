@@ -12,10 +12,11 @@ from scripts.report import Row
 from worker.cli.options import settings_of
 from worker.config.mapping import Mapping
 from worker.decode.records import RecordDecoder
+from worker.metrics import Metrics
 from worker.pipeline.blocks import Block
 from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
-from worker.pipeline.local import LocalPipeline
 from worker.pipeline.route import edits_of, route
+from worker.pipeline.shard import new_shard
 
 _BATCH, _FEW, _MANY = 10_000, 200_000, 1_200_000
 _DELETE = b'{"op":"delete","id":"%016x"}'
@@ -25,10 +26,8 @@ def rows(data: Path) -> Iterator[Row]:
     settings = settings_of(**GEO)
     static = StaticConfig(stream_metric(settings), 1, seed=0, secret=b"")
     dynamic, now_ms = dynamic_config(settings, static.metric), time.time_ns() // 1_000_000
-    decoder, (shard,) = (
-        RecordDecoder(static.metric, Mapping()),
-        LocalPipeline(static, dynamic).shards,
-    )
+    decoder = RecordDecoder(static.metric, Mapping())
+    shard = new_shard(static, dynamic, 0, Metrics())
 
     def delete(first: int, end: int) -> None:
         """One a millisecond."""
@@ -39,7 +38,7 @@ def rows(data: Path) -> Iterator[Row]:
             events, _ = decoder.decode(values, [None] * _BATCH, times_ms)
             edits = edits_of(static, events, np.zeros_like(numbers), numbers, times_ms)
             for _, block in route(static, edits, Block(now_ms, dynamic)):
-                shard.apply(block)
+                shard.apply(block, int(times_ms[-1]))
 
     delete(0, _BATCH)  # Loads the kernels.
     tracemalloc.start()

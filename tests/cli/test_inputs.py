@@ -33,7 +33,8 @@ def cluster(shoal):
         ("pandas-index-twice.csv", "", 3, "in 3 dimensions; points from '0', '1', '2';"),
         ("repeated-ids.csv", "", 2, "4 rows replaced earlier ones"),
         ("zone-names.jsonl", "--metric geo", 2, "times from 'ts'"),
-        ("created-date.csv", "--window 1d --time-field created_date", 1, "'Created Date'"),
+        ("created-date.csv", "--window 1d --time-field created_date", 2, "'Created Date'"),
+        ("forget-matches-nothing.jsonl", "", 1, "1 forget(s) matched no live point"),
         ("base64-float16.jsonl", "", 4, "the bytes of each point read as 8 float32"),
     ],
 )

@@ -3,7 +3,7 @@
 import time
 
 from tests.events import insert
-from tests.kafka.expect import files_with
+from tests.kafka.expect import clustered, files_with
 
 
 def rides(prefix, count):
@@ -21,6 +21,22 @@ def test_one_ride_from_the_future_expires_nothing(new_fleet):
     assert fleet.caught_up()["points"] == 3121
     assert worker.metric("shoal_clamped_times_total") == 1
     assert "times in the future" in worker.log
+
+
+def test_one_event_of_2062_in_a_backfill_expires_nothing(new_fleet):
+    fleet = new_fleet(window="1h", shards=2, half_life="30m", idle_clock="false")
+    fleet.create_input(2)
+    events = [insert(n, (n % 9, 0), ts=1_400_000_000 + n) for n in range(1777)]
+    events.insert(1000, insert("wrong", ts="2062-01-01T00:00:00Z"))
+    fleet.send(events)
+    fleet.start()
+
+    for snapshot in (fleet.caught_up(), clustered(fleet, events[:1000] + events[1001:])):
+        assert snapshot["event_time"] == "2014-05-13T17:22:56Z"
+        assert sum(each["weight"] for each in snapshot["denstream"]["clusters"]) > 1200
+    assert fleet.snapshot()["points"] == 1778
+    events[1000]["ts"] = "2020-01-01T00:00:00Z"  # A file rejects the future.
+    assert clustered(fleet, events)["points"] == 1778
 
 
 def test_a_quiet_stream_expires_and_leaves_the_brokers_disk(new_fleet, local_broker):

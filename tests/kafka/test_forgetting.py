@@ -38,7 +38,13 @@ def test_a_forgotten_person_leaves_the_brokers_disk(new_fleet, local_broker):
     assert not before[SUBJECT.encode()]
     assert files_with(needles, local_broker.data.glob(f"{fleet.input}-*"))[SUBJECT.encode()]
 
-    fleet.send([forget(subject=SUBJECT, request="dsr-1")])
+    input_ends = fleet.input_ends()
+    done = fleet.command("forget", "--subject", SUBJECT, "--id", ID, "--request", "dsr-1")
+    assert f"the Shoal named {fleet.name}" in done.stdout
+    assert fleet.input_ends() == input_ends
+    requested = in_own_topics()
+    assert "requests" in requested[ID.encode()]
+    assert not requested[SUBJECT.encode()]
     (receipt,) = fleet.wait_for(lambda: fleet.records(fleet.names.receipts), "the receipt")
     processed_at = time.monotonic()
     assert receipt.keys() == {
@@ -69,6 +75,7 @@ def test_a_forget_holds_against_late_inserts_a_replay_a_restart_and_a_reset(new_
     everything = [*theirs, insert("c", (3, 3)), insert("kept", (4, 4))]
     fleet.send(everything)
     fleet.start()
+    fleet.caught_up()
     done = fleet.command("forget", "--subject", "u", "--id", "c", "--request", "dsr-2", "--wait")
     receipt, snapshot = orjson.loads(done.stdout), fleet.snapshot()
     assert (receipt["request"], receipt["removed"]) == ("dsr-2", 3)
@@ -91,7 +98,7 @@ def test_a_forget_holds_against_late_inserts_a_replay_a_restart_and_a_reset(new_
     fleet.stop_all()
     assert "nothing was reset" in fleet.command("reset").stderr
     assert fleet.command("reset", "--yes").returncode == 0
-    fleet.admin.trim({Partition(fleet.input): len(everything) + 1})  # The input loses the forget.
+    fleet.admin.trim(fleet.admin.ends([Partition(fleet.names.requests)]))  # The forget is gone.
     fleet.start(shards=3, seed=8)
     after_reset = fleet.caught_up()
     assert (centres(after_reset), after_reset["shards"]) == (["kept"], 3)
@@ -100,7 +107,14 @@ def test_a_forget_holds_against_late_inserts_a_replay_a_restart_and_a_reset(new_
     assert old_labels.isdisjoint(cluster["label"] for cluster in after_reset["kmeans"]["clusters"])
 
 
-def test_waiting_for_a_receipt_fails_when_no_worker_runs(fleet):
+def test_a_forget_fails_unless_it_reaches_a_running_shoal(fleet):
+    assert "no Shoal named" in refusal(fleet.command("forget", "--id", ID), 2)
+    fleet.send([insert("a")])
+    fleet.start()
+    fleet.caught_up()
+    fleet.stop_all()
+    assert "reaches one Shoal" in refusal(fleet.command("forget", "--id", ID, topics="other"), 2)
+
     done = fleet.command("forget", "--id", ID, "--wait", "--timeout", "1s")
 
     assert "no receipt" in refusal(done, 1)
@@ -110,10 +124,12 @@ def test_waiting_for_a_receipt_fails_when_no_worker_runs(fleet):
 def test_a_forget_fails_when_the_points_have_no_subject_to_match(fleet):
     fleet.send([insert("a", user="u7"), insert("b", user="u7")])
     fleet.start()
+    fleet.caught_up()
     done = fleet.command("forget", "--subject", "u7", "--wait")
 
     assert orjson.loads(done.stdout)["unowned"] == 2
-    assert "2 live point(s) have no subject" in refusal(done, 1)
+    assert done.returncode == 1
+    assert "2 live point(s) have no subject" in done.stderr
 
 
 def test_by_the_deadline_deleted_points_have_no_influence(new_fleet):

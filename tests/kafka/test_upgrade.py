@@ -1,9 +1,10 @@
-"""What Shoal 0.1 left on a broker opens whole, although its input is gone."""
+"""What an earlier release left on a broker opens whole, although its input is gone."""
 
 from contextlib import closing
 
 import msgspec
 import orjson
+import pytest
 
 from scripts.fleet import flush
 from tests.events import insert
@@ -14,9 +15,9 @@ from worker.kafka.group import GroupMember
 from worker.kafka.names import Partition
 
 
-def restore_topics(fleet):
+def restore_topics(fleet, version):
     """Returns the last snapshot."""
-    logs = msgspec.msgpack.decode((FOLDER / "v1.topics.msgpack").read_bytes())
+    logs = msgspec.msgpack.decode((FOLDER / f"v{version}.topics.msgpack").read_bytes())
     producer = fleet.producer()
     for suffix, number, start, values in logs:
         topic = f"{fleet.name}.{suffix}"
@@ -28,14 +29,20 @@ def restore_topics(fleet):
     return next(orjson.loads(values[-1]) for suffix, _, _, values in logs if suffix == "snapshots")
 
 
-def test_points_forgets_sequence_and_labels_carry_over(new_fleet):
+def require_refusal_beside_an_old_worker(fleet):
+    with closing(GroupMember(fleet.clients, fleet.names.shard_group, [fleet.names.routed])) as old:
+        fleet.wait_for(lambda: old.poll() or old.assignment, "a worker of an earlier release")
+        assert "stop all of them to upgrade" in refusal(fleet.command("run"), 1)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_points_forgets_sequence_and_labels_carry_over(new_fleet, version):
     fleet = new_fleet(**SETTINGS, idle_clock="false")
-    before = restore_topics(fleet)
+    before = restore_topics(fleet, version)
     fleet.inputs = [INPUT]
     new_input = fleet.create_input(1)
-    with closing(GroupMember(fleet.clients, fleet.names.shard_group, [fleet.names.routed])) as old:
-        fleet.wait_for(lambda: old.poll() or old.assignment, "a worker of the last release")
-        assert "stop all of them to upgrade" in refusal(fleet.command("run"), 1)
+    if version == 1:  # A worker of 0.2 stops by itself at the first record of a newer format.
+        require_refusal_beside_an_old_worker(fleet)
 
     fleet.start()
     barred = [

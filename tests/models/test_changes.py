@@ -159,9 +159,8 @@ def test_shards_that_rebuild_in_turn_are_not_taken_for_a_small_group():
     watcher = Watcher(shards=3)
     watcher.step(*LEFT)
     for number, shard in enumerate(watcher.rig.shards, 1):
-        watcher.rig.log_time_ms += REBUILD_AFTER_S * 1000
+        shard.metadata.changed_at_ms = watcher.rig.log_time_ms - REBUILD_AFTER_S * 1000
         watcher.rig.apply(Block(NOW_MS, watcher.rig.config), [shard])
-        watcher.rig.log_time_ms = 0
         watcher.step(*crowd(f"{number}-", (50 * number, 0), 20))
     watcher.step(*RIGHT)
     assert [change["rebuilt"] for change in watcher.changes] == [False, True, True, True, False]

@@ -86,8 +86,7 @@ def rig_for(request, monkeypatch):
     """With groups, the tests look at the group "", and every fifth point is in another."""
     grouping = {} if request.param == "no groups" else {"group_field": "city"}
     if request.param == "large groups":
-        monkeypatch.setattr(shard_groups, "_LARGE_NUMBERS", 0)
-        monkeypatch.setattr(shard_groups, "_LEAST_LARGE_POINTS", 40)
+        monkeypatch.setattr(shard_groups, "large_group_points", lambda metric: 40)
 
     def new_rig(name, **flags):
         return Rig(**{"models": name, "radius": "300km", "half_life": "1h"} | grouping | flags)

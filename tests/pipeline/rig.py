@@ -8,9 +8,11 @@ import orjson
 
 from worker.cli.options import settings_of
 from worker.decode.records import RecordDecoder
+from worker.events import INSERT
 from worker.metrics import Metrics
 from worker.pipeline import checkpoint
 from worker.pipeline.blocks import Block, source_of
+from worker.pipeline.clock import RecentTimes, clock_step_us
 from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
 from worker.pipeline.labelling import live_points
 from worker.pipeline.merge import Merger, MergerState
@@ -40,7 +42,7 @@ class Rig:
         settings, self.metrics = settings_of(**self.flags), Metrics()
         self.static = StaticConfig(stream_metric(settings), settings.shards, 7, b"secret")
         self.config = dynamic_config(settings, self.static.metric, REBUILD_AFTER_S)
-        self.first_config, self.log_time_ms = self.config, 0
+        self.first_config, self.log_time_ms = self.config, NOW_MS
         self.now_ms, self.changes = NOW_MS, []
         self.shards = [
             new_shard(self.static, self.config, at, self.metrics) for at in range(settings.shards)
@@ -48,6 +50,7 @@ class Rig:
         self._format = SnapshotFormat(settings.vectors, snapshot_bytes)
         self.start_merger(MergerState())
         self.offsets = Counter()
+        self._recent = RecentTimes(clock_step_us(self.static, self.config))
         self._sources = [source_of("in", partition) for partition in range(partitions)]
         self._decoder = RecordDecoder(self.static.metric, settings.mapping())
 
@@ -61,8 +64,11 @@ class Rig:
         assert not rejects
         sources = np.full(len(events), source)
         edits = edits_of(self.static, decoded, sources, first + decoded.rows, stamps)
-        progress = {source: self.offsets[partition]}, {source: int(stamps[-1])}
-        last, held = Block(NOW_MS, self.config, None, self._sources, *progress), []
+        edits = replace(
+            edits, stream_times_us=self._recent.add(edits.times_us, edits.ops == INSERT)
+        )
+        last = Block(NOW_MS, self.config, None, self._sources, {source: self.offsets[partition]})
+        held = []
         for index, block in route(self.static, edits, last):
             assert len(pack(block)) == 1
             if shards is None or index in shards:
@@ -82,6 +88,12 @@ class Rig:
         """As the merger does."""
         clocks = [shard.store.clock_us for shard in self.shards if shard.store.clock_us is not None]
         self.apply(Block(NOW_MS, self.config, clock_us=max(clocks, default=None)))
+
+    def catch_up(self, after_ms, partitions):
+        """Let time pass, and have a router say that it has read these partitions to their ends."""
+        self.log_time_ms += after_ms
+        read_to_ms = {self._sources[partition]: self.log_time_ms for partition in partitions}
+        self.apply(Block(NOW_MS, self.config, None, self._sources, read_to_ms=read_to_ms))
 
     def wait_for_rebuild(self):
         self.log_time_ms += REBUILD_AFTER_S * 1000
@@ -168,6 +180,7 @@ class Rig:
         self.flags |= changes
         config = dynamic_config(settings_of(**self.flags), self.static.metric, REBUILD_AFTER_S)
         self.config = replace(config, version=self.config.version + 1)
+        self._recent = RecentTimes(clock_step_us(self.static, self.config))
         self.send_clock()
 
     def reshard(self, shards):

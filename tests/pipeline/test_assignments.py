@@ -48,10 +48,10 @@ def test_replacements_removals_and_dropped_inserts():
         insert("a", city="x", **at), insert("a", city="y", **at), insert("b", subject="u", **at)
     )
     rig.read(forget(subject="u"), insert("c", subject="u", **at), delete("absent"))
-    rig.read(insert("d", ts=10**9 + 3601))
+    rig.read(insert("d", ts=10**9 + 3601), insert("e", ts=10**9 + 3601))
 
     assert [(key, value and value["group"]) for key, value in published(rig.publish())] == [
-        *[("a", "x"), ("a", "y"), ("b", ""), ("b", None), ("d", ""), ("a", None)]
+        *[("a", "x"), ("a", "y"), ("b", ""), ("b", None), ("d", ""), ("e", ""), ("a", None)]
     ]
 
 

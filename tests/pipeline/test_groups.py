@@ -116,7 +116,7 @@ def test_a_quiet_group_fades():
     rig = grouped(**ALL_MODELS)
     rig.read(*(insert(n, city="quiet", ts=10**9) for n in range(100)))
     rig.publish()
-    rig.read(insert("later", city="busy", ts=10**9 + 3600))
+    rig.read(*[insert("later", city="busy", ts=10**9 + 3600)] * 3)
 
     (hotspot,) = rig.snapshots()["quiet"]["denstream"]["clusters"]
     assert hotspot["weight"] == pytest.approx(50)

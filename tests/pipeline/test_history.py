@@ -99,7 +99,7 @@ def test_nothing_that_is_stored_holds_a_removed_point(removal):
     assert {b"secret-id", b"171.12345", struct.pack("<d", point[0])} <= set(traces())
     assert b"secret-subject" not in traces()
 
-    rig.read(removal)
+    rig.read(*[removal] * 3)
 
     assert traces() == []
 

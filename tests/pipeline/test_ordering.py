@@ -6,7 +6,7 @@ from itertools import chain
 import pytest
 
 from tests.events import delete, forget, insert
-from tests.pipeline.rig import Rig
+from tests.pipeline.rig import NOW_MS, Rig
 from worker.pipeline import shard
 from worker.pipeline.store import archive, point_store
 
@@ -48,7 +48,7 @@ def random_partitions(rng, count):
     for _ in range(rng.randrange(1, 120)):
         at += rng.choice([1, 100, 600, 2000])
         id_, subject = f"p{rng.randrange(15)}", f"u{rng.randrange(8)}"
-        point, ts = (rng.uniform(-9, 9), rng.uniform(-9, 9)), 10**9 + rng.randrange(100)
+        point, ts = (rng.uniform(-9, 9), rng.uniform(-9, 9)), 10**9 + at // 1000 + 9 * int(id_[1:])
         choices = {
             40: insert(id_, point, subject=subject, ts=ts),
             8: delete(id_),
@@ -84,8 +84,8 @@ def test_any_interleaving_gives_the_oracles_points(seed, monkeypatch):
     # An insert that is read after its removal is dropped, and does not move the clock.
     clock_s = (rig.shards[0].store.clock_us or 0) // 10**6
     assert clock_s in {0, *(event.get("ts") for event in chain(*partitions))}
-    assert all(
-        each["ts"] <= clock_s
+    assert window_s == 60 or all(  # In the short window, some inserts are alone far ahead.
+        each["ts"] <= (clock_s or each["ts"])
         for each in chain(*partitions)
         if each.get("point") in rig.live().values()
     )
@@ -146,17 +146,98 @@ def test_a_forget_never_loses_and_drops_the_older_point_of_a_barred_insert():
     assert rig.counted("insert", "forgotten") == 2
 
 
-def test_a_delete_is_remembered_until_every_partition_is_read_past_the_memory():
+def test_a_delete_is_remembered_from_its_reading_until_every_partition_is_read_past_the_memory():
     rig = Rig(2)
-    rig.read(delete("a", at=1000), delete("b", at=1000), insert("x", at=9 * HOUR_MS))
-    rig.read(insert("a", at=500), insert("y", at=HOUR_MS + 1001), partition=1)
-    assert set(rig.live()) == {"x", "y"}
+    rig.catch_up(0, [0, 1])
+    rig.read(*(delete(id_, at=NOW_MS - 24 * HOUR_MS) for id_ in "abc"))
+    rig.catch_up(HOUR_MS, [0, 1])
+    rig.read(insert("a"), partition=1)
+    rig.catch_up(9 * HOUR_MS, [0])
+    rig.read(insert("b"), partition=1)
+    assert rig.live() == {}
 
-    rig.read(insert("b", at=500), partition=1)
+    rig.catch_up(0, [1])
+    rig.read(insert("c"), partition=1)
     rig.shards[0].store.purge_tombstones()
 
-    assert set(rig.live()) == {"x", "y", "b"}
+    assert set(rig.live()) == {"c"}
     assert rig.shards[0].store.tombstone_count == 0
+
+
+@pytest.mark.parametrize("removal", [delete("a"), delete(subject="u")])
+def test_a_delete_with_a_request_removes_the_point_that_it_finds(removal):
+    rig = Rig(3)
+    rig.read(insert("a", subject="u", at=HOUR_MS))
+    rig.read(removal | {"request": "r", "at": 1000}, partition=1)
+    rig.read(insert("a", subject="u", at=HOUR_MS - 1), partition=2)
+    assert (rig.live(), rig.receipts()[0].removed) == ({}, 1)
+
+    rig.read(insert("a", subject="u", at=HOUR_MS + 1))
+    assert set(rig.live()) == {"a"}
+
+
+@pytest.mark.parametrize("is_behind", [False, True])
+def test_a_record_from_the_future_counts_as_no_later_than_its_reading(is_behind):
+    rig = Rig(2)
+    rig.catch_up(0, [0, 1])
+    rig.log_time_ms += HOUR_MS * is_behind
+    future = {"at": NOW_MS + 99 * HOUR_MS}
+    rig.read(insert("a", **future), insert("b", **future), delete("c", **future))
+    rig.log_time_ms += 5000
+    later = {"at": NOW_MS + 5000}
+    rig.read(insert("a", (5, 5), **later), delete("b", **later), partition=1)
+    rig.read(insert("c", at=rig.log_time_ms), partition=1)
+
+    assert rig.live() == {"a": [5, 5], "c": [1, 2]}
+
+
+@pytest.mark.parametrize("order", ["IFN", "FIN", "INF", "NIF", "NFI", "FNI"])
+def test_a_point_whose_subject_is_set_to_null_after_a_forget_stays_gone(order):
+    rig = Rig(3, shards=2)
+    records = {
+        "I": (0, insert("a", subject="u", at=1000)),
+        "F": (1, forget(subject="u", at=9000)),
+        "N": (2, insert("a", at=9001)),
+    }
+    for partition, event in map(records.get, order):
+        rig.read(event, partition=partition)
+        rig.restart()
+    rig.reshard(3)
+    rig.read(insert("a", at=HOUR_MS))
+    assert rig.live() == {}
+
+    rig.read(insert("a", subject="v", at=2 * HOUR_MS))
+    assert set(rig.live()) == {"a"}
+
+
+def test_a_point_that_lost_its_subject_well_before_a_forget_stays():
+    rig = Rig(2)
+    rig.read(insert("a", subject="u"), insert("a", at=1000))
+    rig.read(forget(subject="u", at=9000), delete(subject="u", at=9000), partition=1)
+
+    assert set(rig.live()) == {"a"}
+
+
+@pytest.mark.parametrize("place", [0, 1, 500, 999, 1000])
+@pytest.mark.parametrize("shards", [1, 8])
+def test_a_lone_insert_far_ahead_expires_nothing(place, shards):
+    events = [insert(n, ts=10**9 + n) for n in range(1000)]
+    events.insert(place, insert("ahead", ts=1_700_000_000))
+    rig = Rig(shards=shards, window="1h")
+    rig.read(*events)
+
+    assert len(rig.live()) == 1001
+    assert rig.snapshot()["event_time"] == "2001-09-09T02:03:19Z"
+
+
+def test_the_clock_follows_a_stream_that_has_jumped_and_one_that_is_sparse():
+    rig = Rig(shards=4, window="1h")
+    rig.read(*(insert(n, ts=10**9) for n in range(200)))
+    rig.read(*(insert(id_, ts=10**9 + 86400) for id_ in "abc"))
+    assert set(rig.live()) == set("abc")
+
+    rig.read(*(insert(f"day {n}", ts=10**9 + n * 86400) for n in range(2, 10)))
+    assert set(rig.live()) == {"day 7", "day 8", "day 9"}
 
 
 def test_a_replacement_takes_the_point_away_from_its_old_subject():
@@ -170,7 +251,7 @@ def test_a_replacement_takes_the_point_away_from_its_old_subject():
 def test_one_clock_expires_points_in_every_shard():
     rig = Rig(shards=4, window="60s")
     rig.read(*(insert(n, ts=10**9) for n in range(40)), insert("edge", ts=10**9 + 1))
-    rig.read(insert("new", ts=10**9 + 61), insert("late", ts=10**9))
+    rig.read(*[insert("new", ts=10**9 + 61)] * 2, insert("late", ts=10**9))
 
     assert set(rig.live()) == {"edge", "new"}
     assert rig.snapshot()["event_time"] == "2001-09-09T01:47:41Z"

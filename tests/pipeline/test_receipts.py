@@ -10,7 +10,7 @@ def test_a_receipt_waits_for_every_shard_and_comes_once():
     assert rig.receipts() == []
 
     for shard, block in held:
-        shard.apply(block)
+        rig.apply(block, [shard])
 
     assert [each[:3] for each in rig.receipts()] == [("dsr-1", 10, 0)]
     assert rig.receipts() == []

@@ -20,13 +20,14 @@ def test_points_subjects_removals_and_receipts_carry_over(before, after):
 
     late = [insert(n, at=8000, **now) for n in range(20)]
     late += [insert(f"s{n}", subject=f"p-owner-{1 + n % 2}", at=8000, **now) for n in range(20)]
+    late += [insert(f"p{n}", at=10**6, **now) for n in range(1, 500, 7)]  # They were p-owner-1's.
     rig.read(*late, insert("p0", at=10**6, **now), delete(subject="p-owner-3", at=10**6))
     fresh.read(*events, *removals, delete(subject="p-owner-3"))
     snapshot = rig.snapshot()
 
     assert orjson.dumps(snapshot["kcenter"]) == orjson.dumps(fresh.snapshot()["kcenter"])
     assert (snapshot["sequence"], rig.receipts()) == (3, [])
-    rig.read(insert("next day", ts=now["ts"] + 86401, at=10**6))
+    rig.read(*[insert("next day", ts=now["ts"] + 86401, at=10**6)] * 3)
     assert list(rig.live()) == ["next day"]
 
 

@@ -19,6 +19,7 @@ from worker.pipeline.merge import MergerState
 from worker.runtime.context import Context, Deployment
 from worker.runtime.merge_task import MergeTask
 from worker.runtime.offset_monitor import EndOffsets
+from worker.runtime.resume import Resumption
 from worker.runtime.route_task import RouteTask
 from worker.runtime.shard_task import ShardTask
 from worker.storage.config_log import StateConfig
@@ -116,10 +117,10 @@ class MemoryWorker:
         client = SimpleNamespace(assign=self._assign, unassign=lambda: None, consume=self._consume)
         consumer = SimpleNamespace(client=client, reconnect_if_needed=lambda: False)
 
-        def start_offsets(_):
-            return {INPUT: cluster.offsets.get(INPUT, 0)}
+        def resumption(_):
+            return Resumption({INPUT: cluster.offsets.get(INPUT, 0)})
 
-        self.router = RouteTask(context, member, consumer, cluster, start_offsets)
+        self.router = RouteTask(context, member, consumer, cluster, resumption)
         self.shards = [
             ShardTask(context, reader, reader, at) for at in range(context.settings.shards)
         ]

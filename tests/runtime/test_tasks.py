@@ -38,7 +38,7 @@ def test_event_time_is_held_to_the_record_and_the_wall_clock(stamped_s, claimed_
 
 def test_dropped_inserts_do_not_move_the_clock():
     worker = MemoryWorker(idle_clock=False, shards=3, window="1h", bounds="0,0,9,9")
-    worker.send(forget(subject="u"), forget("barred"), insert("a", ts=10**9))
+    worker.send(forget(subject="u"), forget("barred"), insert("a", ts=10**9), insert("a", ts=10**9))
     late = {"ts": 10**9 + 7200}
     worker.send(
         insert("b", subject="u", **late), insert("barred", **late), insert("c", (50, 50), **late)
@@ -48,15 +48,36 @@ def test_dropped_inserts_do_not_move_the_clock():
     assert (event_time_s(worker), worker.snapshot()["points"]) == (10**9, 1)
 
 
+def test_a_lone_first_point_expires_too():
+    worker = MemoryWorker(window="40s", deadline_s=100)
+    worker.send(insert("a"))
+    worker.run(10)
+    assert (worker.snapshot()["points"], worker.snapshot()["event_time"]) == (1, None)
+
+    worker.run(70)
+    assert worker.snapshot()["points"] == 0
+
+
+def test_after_a_pause_one_insert_moves_the_clock_by_as_much():
+    worker = MemoryWorker(idle_clock=False, window="1h")
+    worker.send(insert("a"), insert("b"))
+    worker.run(3)
+    worker.cluster.now_s += 86400
+    worker.send(insert("c"))
+    worker.run(3)
+
+    assert worker.snapshot()["points"] == 1
+
+
 def test_offsets_are_published_only_once_every_shard_has_expired_its_points():
     worker = MemoryWorker(idle_clock=False, shards=4, window="1h")
     worker.send(*(insert(n, ts=10**9) for n in range(40)))
     worker.run(3)
-    worker.send(insert("new", ts=10**9 + 7200))
+    worker.send(*[insert("new", ts=10**9 + 7200)] * 2)
     worker.run(5)
 
     points = [
-        at["points"] for at in worker.published("snapshots") if at["offsets"]["in"]["0"] == 41
+        at["points"] for at in worker.published("snapshots") if at["offsets"]["in"]["0"] == 42
     ]
     assert set(points) == {1}
 
@@ -95,7 +116,7 @@ def test_the_clock_stands_while_input_is_unread_and_never_passes_the_wall_clock(
 )
 def test_an_idle_clock_moves_rarely_unless_points_age_fast(flags, most_s):
     worker = MemoryWorker(**flags)
-    worker.send(insert("a"))
+    worker.send(insert("a"), insert("b"))
     worker.run(60)
     times = [datetime.fromisoformat(at["event_time"]) for at in worker.published("snapshots")]
     steps_s = [(later - earlier).total_seconds() for earlier, later in pairwise(times[2:])]

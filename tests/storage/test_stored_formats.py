@@ -37,6 +37,7 @@ def test_a_checkpoint_and_the_log_after_it(stored):
     rig, point, records = stored
     rig.first_config = config_of(records).state.first_config
     rig.load(records["checkpoints"])
+    rig.shards[0].metadata.changed_at_ms = None  # Or the sample's age would call for a rebuild.
     rig.apply(*values(records["routed"], Block))
     rig.start_merger(*values(records["merges"], MergerState))
     rig.offsets.update({0: 6, 1: 2})
@@ -59,7 +60,7 @@ def test_a_checkpoint_and_the_log_after_it(stored):
     barred.append(insert("new", point(1), subject="gone"))
     rig.read(*(event | {"ts": 10**9} for event in barred), delete(subject="of-b"))
     assert set(rig.live()) == {"a", "c", "far", "d"}
-    rig.read(insert("next day", point(1), ts=10**9 + 86401))
+    rig.read(*[insert("next day", point(1), ts=10**9 + 86401)] * 2)
     assert set(rig.live()) == {"next day"}
 
 

@@ -21,7 +21,7 @@ from worker.logs import say
 from worker.metrics import Metrics
 from worker.operations.changes import ChangeFeed
 from worker.operations.mock_broker import InProcessBroker
-from worker.operations.send import Sender, forget_record
+from worker.operations.send import RemovalSender, Sender
 from worker.operations.snapshots import SnapshotFeed, in_thread
 from worker.pipeline.warm_up import warm_up
 from worker.probes import Health
@@ -50,8 +50,8 @@ def tour(settings: Settings, serve: bool) -> None:
     sender = Sender(broker.settings, broker.clients, broker.admin)
 
     def forget(id_: str) -> None:
-        sender.send(None, forget_record(id_, None, secrets.token_hex(8)))
-        sender.flush()
+        secret = broker.deployment.state.static.secret
+        RemovalSender(broker.clients, secret).forget(id_, "", secrets.token_hex(8))
 
     site = None
     if serve:

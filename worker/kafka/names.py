@@ -29,6 +29,7 @@ class KafkaNames:
         # These outlive a reset.
         self.settings = f"{name}.settings"
         self.forgets = f"{name}.forgets"
+        self.requests = f"{name}.requests"
 
         self.route_group = f"{name}.route"
         self.shard_group = f"{name}.shard"
@@ -42,4 +43,4 @@ class KafkaNames:
     @property
     def topics(self) -> tuple[str, ...]:
         public = (self.snapshots, self.receipts, self.rejects, self.changes, self.assignments)
-        return (*public, *self.state, self.settings, self.forgets)
+        return (*public, *self.state, self.settings, self.forgets, self.requests)

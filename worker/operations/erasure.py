@@ -123,7 +123,7 @@ def _segment_times(names: KafkaNames, configs: dict[str, Config]) -> SegmentTime
         floor_s = _SILENT_LEAST_ROLL_S if may_have_floor else 0
         return max(int(config.get("segment.ms", 0)) / 1000, floor_s)
 
-    logs = {names.routed, names.assignments}
+    logs = {names.routed, names.assignments, names.requests}
     return SegmentTimes(
         max((roll_s(configs[topic]) for topic in configs.keys() & logs), default=0),
         max((roll_s(configs[topic]) for topic in configs.keys() - logs), default=0),

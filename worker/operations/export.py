@@ -17,10 +17,9 @@ from worker.kafka.clients import Clients
 from worker.metrics import Metrics
 from worker.operations.stored_state import Report, read_shards
 from worker.operations.subjects import report_unowned
-from worker.pipeline.blocks import Block
+from worker.pipeline.blocks import Block, subject_hashes
 from worker.pipeline.labelling import live_points
 from worker.pipeline.merge import Merger
-from worker.pipeline.route import subject_hashes
 from worker.pipeline.shard import Shard
 from worker.pipeline.snapshot import SnapshotFormat
 from worker.pipeline.summarizer import Summarizer
@@ -55,8 +54,9 @@ def export_points(
         for shard in shards:
             if shard.config.version > dynamic.version:
                 raise ShoalError("a worker changed the settings during the export: run it again")
-            unowned += int(shard.store.subjects.unowned[0])
-            shard.apply(Block(0, dynamic))  # New settings may not have reached it yet.
+            unowned += shard.store.subjects.unowned
+            # New settings may not have reached it yet.
+            shard.apply(Block(0, dynamic), shard.metadata.log_time_ms)
             shard.finish_rebuild()
             merger.add(shard.index, replace(Summarizer(shard).summarize(), assignments=[]))
             for points in live_points(shard, _matching_slots(shard, only)):
@@ -81,7 +81,7 @@ def _matching_slots(shard: Shard, only: ExportFilter) -> Array:
     if only.id is not None:
         slots = slots[slots == store.table.slots(Ragged.of_texts([only.id]))[0]]
     if only.subject is not None:
-        (subject,) = subject_hashes(shard.static, Ragged.of_texts([only.subject]))
+        (subject,) = subject_hashes(shard.static.secret, Ragged.of_texts([only.subject]))
         slots = slots[store.subjects.hashes[slots] == subject]
     if only.group is not None:
         slots = shard.groups.slots_in(only.group, slots)

@@ -1,6 +1,12 @@
-"""Dropping the stored state, but not the forgets, so that workers rebuild it from the input."""
+"""Dropping the stored state, so that workers rebuild it from the input.
 
+What keeps removed points removed is handed on: the forgets, and the records of the live points.
+`pipeline/reread.py` says how workers use those.
+"""
+
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,66 +15,103 @@ from confluent_kafka import KafkaException
 
 from algorithms.core.arrays import Array
 from worker.config.settings import Settings
+from worker.decode.times import time_of
 from worker.errors import ShoalError, UsageError
 from worker.kafka.admin import Admin, Watermarks
 from worker.kafka.clients import Clients
 from worker.kafka.names import Partition
+from worker.kafka.producer import BlockingProducer
 from worker.kafka.reader import read_range
 from worker.models import MODEL_NAMES
 from worker.operations.snapshots import newest_snapshot
 from worker.operations.stored_state import Report, read_shards, require_stopped
 from worker.pipeline.blocks import partition_of, source_of
 from worker.pipeline.merge import MergerState
+from worker.pipeline.reread import Reread, survey_shards
+from worker.pipeline.store.tombstones import FOREVER, NEVER
+from worker.runtime.resume import find_lost_until_ms
+from worker.storage.codec import pack
 from worker.storage.config_log import ConfigRecord, StoredConfig, append, read_config
+from worker.storage.forgets import Forgets, has_requested_deletes, read_survey
 from worker.storage.merger_state import read_merger_state
 
 _MOST_NEW_LABELS_IN_SNAPSHOT = 1_000_000
 
 
-class _Loss(NamedTuple):
-    lost: int  # Live points whose record is not in the input.
-    live: int
-    has_gaps: bool  # A compacted input lacks records after its start.
-    sources_read: set[int]
+class ResetPlan(NamedTuple):
+    """What a reset would hand on, and what it would cost."""
+
+    reread: Reread
+    losses: list[str]  # Each completes the sentence "a reset would ...".
+    records: list[Forgets]  # To add to `NAME.forgets`.
 
 
-def require_no_loss(
+class _Input(NamedTuple):
+    """What is left of the input that the state was built from."""
+
+    logs: dict[Partition, Watermarks]
+    present: dict[Partition, Array]  # The offsets that each compacted partition still has.
+    former: list[str]  # Topics that were read, and are gone or no longer among the inputs.
+
+    @property
+    def has_gaps(self) -> bool:
+        logs = self.logs
+        return any(len(kept) < logs[at].end - logs[at].start for at, kept in self.present.items())
+
+
+def plan_reset(
     settings: Settings, clients: Clients, admin: Admin, stored: StoredConfig, report: Report
-) -> None:
-    """Raises UsageError unless reading the input topics again would bring back the state."""
-    read = {topic for topic, id_ in (stored.inputs or {}).items() if id_}
+) -> ResetPlan:
+    """Block to read the state and the input. It changes nothing."""
     topics = settings.topics or stored.topics or list(stored.inputs or ())
-    inputs = admin.watermarks([at for at in _same_inputs(admin, stored) if at.topic in topics])
-    available = {at.topic for at in inputs}
-    compacted = {topic for topic in available if _may_be_compacted(admin, topic)}
-    is_trimmed = not read <= available or any(start for start, _ in inputs.values())
-    if not (is_trimmed or compacted):
-        return
-    advice = "To change settings or shards, no reset is needed. Give --lose-points to reset anyway"
-    try:
-        lost, live, has_gaps, sources = _count_lost(
-            clients, admin, stored, inputs, compacted, report
-        )
-    except ShoalError as error:
-        raise UsageError(
-            f"points may be lost, and they cannot be counted ({error}). {advice}"
-        ) from None
+    earlier = stored.first_merger_state.reread
+    if not stored.inputs:  # No worker has run since the last reset.
+        return ResetPlan(earlier, [], [])
+    input_ = _read_input(clients, admin, stored, topics)
+    ends = {source_of(*partition): log.end for partition, log in input_.logs.items()}
+    ends |= _ends(admin, [clients.names.requests])
+    failure = ""
+    records: list[Forgets] = []
+    if earlier.ends and _last_merger_state(clients, admin, stored) is stored.first_merger_state:
+        reread = earlier  # Nothing was published since, so the last reset still knows best.
+        survey = reread.survey_range and read_survey(clients, admin, reread.survey_range)
+    else:
+        try:
+            stored.require_usable()
+            shards = read_shards(clients, admin, stored, has_models=False, report=report)
+            reread, survey, bars = survey_shards(shards)
+        except ShoalError as error:  # Damaged state is one reason to reset.
+            failure = f" ({error})"
+            reread = _reread_without_state(clients, admin, stored, ends)
+            survey = None
+        else:
+            if all(reread.below.get(source, 0) >= end for source, end in ends.items()):
+                survey = replace(survey, deletes=[])  # No unread insert is left for them.
+            # The first record is there so that the survey has a place even if it is empty.
+            records = [Forgets(), *Forgets.of_hashes(bars), *Forgets.of_survey(survey)]
 
-    faults = []
-    if lost:
-        faults.append(f"lose {lost:,} of {live:,} points, whose records the input no longer has")
-    # Only the offset of a trajectory's first vertex is stored, and not its partition.
-    appends = settings.mapping().append or (stored.dynamic and stored.dynamic.appends)
-    if appends and live > lost and (has_gaps or (is_trimmed and len(sources) > 1)):
-        faults.append(f"risk vertices of {live - lost:,} trajectories, as the input lacks records")
-    first_sources = {source - partition_of(source) for source in sources}
-    if former := sorted(at for at in read - set(topics) if source_of(at, 0) in first_sources):
-        faults.append(f"undo the inserts and deletes of {','.join(former)}, no longer in topics")
-    if faults:
-        raise UsageError(f"a reset would {', and '.join(faults)}. {advice}")
+    # Compaction removes an insert before the delete that has its key, but not from another topic.
+    has_lost_deletes = input_.has_gaps and (survey is not None or len(topics) > 1)
+    read = {source - partition_of(source) for source, offset in reread.below.items() if offset}
+    has_former = any(survey is None or source_of(topic, 0) in read for topic in input_.former)
+    if has_lost_deletes or has_former or has_requested_deletes(clients, admin):
+        complete_from_ms = FOREVER
+    else:
+        complete_from_ms = max(reread.complete_from_ms, find_lost_until_ms(clients, admin, topics))
+    # The offsets of a topic that was made again mean other records.
+    below = {at: offset for at, offset in reread.below.items() if offset <= ends.get(at, -1)}
+    reread = replace(reread, below=below, ends=ends, complete_from_ms=complete_from_ms)
+
+    losses = []
+    if survey:
+        appends = settings.mapping().append or bool(stored.dynamic and stored.dynamic.appends)
+        losses = _losses(survey.live, input_, reread, appends)
+    elif complete_from_ms > NEVER or any(log.start for log in input_.logs.values()):
+        losses = [f"lose points that cannot be counted{failure}, as the input lacks records"]
+    return ResetPlan(reread, losses, records)
 
 
-def reset(clients: Clients, admin: Admin) -> None:
+def reset(clients: Clients, admin: Admin, plan: ResetPlan) -> None:
     """Safe to run again after a crash. Until it has finished, no worker starts."""
     names = clients.names
     require_stopped(clients, admin)
@@ -76,8 +119,10 @@ def reset(clients: Clients, admin: Admin) -> None:
     stored = read_config(clients, admin)
     if not stored.is_resetting:
         last = _last_merger_state(clients, admin, stored)
+        first = _first_merger_state(clients, admin, stored, last)
+        first = replace(first, reread=_store_survey(clients, admin, plan))
         ended = last.last_changes(last.sequence, clock_us=None)
-        append(clients, ConfigRecord(reset_from=_first_merger_state(admin, stored, last)), ended)
+        append(clients, ConfigRecord(reset_from=first), ended)
     for group in names.groups:
         admin.delete_group(group)
     for topic in (*names.state, names.reshard):
@@ -86,6 +131,19 @@ def reset(clients: Clients, admin: Admin) -> None:
     if ends := admin.ends(admin.partitions([names.snapshots])):
         admin.trim(ends)
     append(clients, ConfigRecord(is_reset_done=True))
+
+
+def _store_survey(clients: Clients, admin: Admin, plan: ResetPlan) -> Reread:
+    """Block until `NAME.forgets` has the bars and the survey, and say where they are."""
+    if not plan.records:
+        return plan.reread
+    partition = Partition(clients.names.forgets)
+    start = admin.ends([partition])[partition]
+    producer = BlockingProducer(clients, {})
+    for forgets in plan.records:
+        producer.send(partition.topic, *pack(forgets))
+    producer.flush()
+    return replace(plan.reread, survey_range=(start, admin.ends([partition])[partition]))
 
 
 def _require_rights(clients: Clients, admin: Admin) -> None:
@@ -110,45 +168,71 @@ def _may_be_compacted(admin: Admin, topic: str) -> bool:
     return True
 
 
-def _count_lost(
-    clients: Clients,
-    admin: Admin,
-    stored: StoredConfig,
-    inputs: dict[Partition, Watermarks],
-    compacted: set[str],
-    report: Report,
-) -> _Loss:
-    stored.require_usable()
+def _read_input(
+    clients: Clients, admin: Admin, stored: StoredConfig, topics: Sequence[str]
+) -> _Input:
+    logs = admin.watermarks([at for at in _same_inputs(admin, stored) if at.topic in topics])
+    available = {partition.topic for partition in logs}
+    compacted = {topic for topic in available if _may_be_compacted(admin, topic)}
     present = {
         partition: np.fromiter((at.offset for at in read_range(clients, partition, log)), np.int64)
-        for partition, log in inputs.items()
+        for partition, log in logs.items()
         if partition.topic in compacted
     }
-
-    def count_kept(partition: Partition, offsets: Array) -> int:
-        # A point from format 1 has the offset -1. It counts as kept only if nothing was trimmed.
-        is_kept = np.maximum(offsets, 0) >= inputs[partition].start
-        if partition in present:
-            is_kept &= np.isin(offsets, present[partition])
-        return int(is_kept.sum())
-
-    kept, live, sources_read = 0, 0, set[int]()
-    for shard in read_shards(clients, admin, stored, has_models=False, report=report):
-        slots = shard.store.table.live_slots()
-        sources, offsets = shard.store.sources[slots], shard.store.offsets[slots]
-        kept += sum(count_kept(at, offsets[sources == source_of(*at)]) for at in inputs)
-        live += len(slots)
-        sources_read |= {at for at, offset in shard.metadata.input.offsets.items() if offset}
-        del shard
-    has_gaps = any(len(present[at]) < inputs[at].end - inputs[at].start for at in present)
-    return _Loss(live - kept, live, has_gaps, sources_read)
+    read = {topic for topic, id_ in (stored.inputs or {}).items() if id_}
+    return _Input(logs, present, sorted(read - available))
 
 
-def _first_merger_state(admin: Admin, stored: StoredConfig, last: MergerState) -> MergerState:
+def _reread_without_state(
+    clients: Clients, admin: Admin, stored: StoredConfig, ends: dict[int, int]
+) -> Reread:
+    """When the shards cannot be read, the last snapshot still tells what had expired."""
+    reread = Reread(below=ends)
+    newest = newest_snapshot(clients, admin)
+    event_time = newest and newest.value and orjson.loads(newest.value)["event_time"]
+    if not (clock_us := event_time and time_of(event_time)):
+        return reread
+    window_us = stored.dynamic.window_us if stored.dynamic else 0
+    expired_before_us = clock_us - window_us if window_us else NEVER
+    return replace(reread, clock_us=clock_us, expired_before_us=expired_before_us)
+
+
+def _losses(live: dict[int, Array], input_: _Input, reread: Reread, appends: bool) -> list[str]:
+    """What reading the input again would not bring back."""
+    kept = 0
+    for partition, log in input_.logs.items():
+        offsets = live.get(source_of(*partition), np.zeros(0, np.int64))
+        is_kept = offsets >= log.start
+        if partition in input_.present:
+            is_kept &= np.isin(offsets, input_.present[partition])
+        # A point from format 1 has the offset -1. It comes back only from a complete input.
+        is_complete = log.start == 0 and reread.complete_from_ms == NEVER
+        kept += int(np.count_nonzero(is_kept | ((offsets < 0) & is_complete)))
+    count = sum(map(len, live.values()))
+    losses = []
+    if kept < count:
+        losses.append(
+            f"lose {count - kept:,} of {count:,} points, whose records the input no longer has"
+        )
+    # Only the offset of a trajectory's first vertex in its last partition is stored.
+    is_trimmed = bool(input_.former) or any(log.start for log in input_.logs.values())
+    has_several = len(input_.logs) + len(input_.former) > 1
+    if appends and kept and (input_.has_gaps or (is_trimmed and has_several)):
+        losses.append(f"risk vertices of {kept:,} trajectories, as the input lacks records")
+    return losses
+
+
+def _ends(admin: Admin, topics: Iterable[str]) -> dict[int, int]:
+    return {source_of(*at): end for at, end in admin.ends(admin.partitions(topics)).items()}
+
+
+def _first_merger_state(
+    clients: Clients, admin: Admin, stored: StoredConfig, last: MergerState
+) -> MergerState:
     """Only what must never go back: the sequence, the unused labels and the offsets reached."""
-    ends = admin.ends(admin.partitions(stored.inputs or ()))
-    reached = {source_of(*partition): end for partition, end in ends.items()}
+    reached = _ends(admin, [*(stored.inputs or ()), clients.names.requests])
     same = {source_of(*partition) for partition in _same_inputs(admin, stored)}
+    same |= _ends(admin, [clients.names.requests]).keys()
     return MergerState(
         last.sequence,
         next_labels=last.next_labels,

@@ -1,4 +1,4 @@
-"""Writes events to an input topic, as `shoal send` and `shoal forget` do."""
+"""Writing events to an input topic and removals to `NAME.requests`, for `send` and `forget`."""
 
 import secrets
 import time
@@ -6,20 +6,25 @@ import time
 import numpy as np
 import orjson
 
+from algorithms.core.arrays import Ragged
 from algorithms.core.metric import Metric
-from worker.config.mapping import Mapping
+from algorithms.core.table import MAX_ID_BYTES
 from worker.config.settings import Settings
 from worker.decode.encode import encode_events
+from worker.decode.ids import id_text
 from worker.decode.points import vertex_metric
-from worker.decode.records import RecordDecoder
+from worker.decode.reasons import DecodeError
 from worker.errors import UsageError
-from worker.events import DELETE, Events
+from worker.events import DELETE, FORGET, Events
 from worker.kafka.admin import Admin
 from worker.kafka.clients import Clients
 from worker.kafka.producer import BlockingProducer
-from worker.pipeline.blocks import source_of
+from worker.pipeline.blocks import source_of, subject_hashes
 from worker.pipeline.receipts import removal_name
 from worker.runtime.intake import OWN_FORMAT
+from worker.storage.codec import pack
+from worker.storage.config_log import read_config
+from worker.storage.requests import Removal
 
 _ANY_PARTITION = -1
 _BROKER_DEFAULT = -1
@@ -30,32 +35,72 @@ _PROPERTIES = {
 }
 
 
-def forget_record(id_: str | None, subject: str | None, request: str) -> bytes:
-    """Raises UsageError unless workers would honour all of it."""
-    named = {"id": id_, "subject": subject, "request": request}
+def require_texts(*texts: str | None) -> None:
+    """Raises UsageError unless each could be an id, a subject or a request."""
     try:
-        record = orjson.dumps({"op": "forget"} | {key: text for key, text in named.items() if text})
-    except orjson.JSONEncodeError:
-        raise UsageError("the id, subject and request must be valid Unicode") from None
-    decoder = RecordDecoder(Metric("geo"), Mapping())
-    events, _ = decoder.decode([record], [None], np.zeros(1, np.int64))
-    read = (*events.ids.texts(), *events.subjects.texts(), *events.requests.values())
-    if read != (id_ or "", subject or "", request):
-        raise UsageError("the id, subject or request is longer than its limit in docs/events.md")
-    return record
+        for text in filter(None, texts):
+            id_text(text)
+    except DecodeError:
+        raise UsageError(
+            f"the id, subject and request must be valid Unicode of at most {MAX_ID_BYTES} bytes"
+        ) from None
 
 
-def send_forget(clients: Clients, topic: str, record: bytes) -> str:
-    """Block until the topic has the record, and return the `removal` that its receipt will have."""
-    producer = BlockingProducer(clients, _PROPERTIES | {"delivery.report.only.error": False})
-    producer.send(topic, record, _random_key(), headers=[OWN_FORMAT])
-    producer.flush()
-    sent = producer.last_delivered
-    assert sent
-    return removal_name(source_of(topic, sent.partition()), sent.offset() or 0)
+def read_secret(settings: Settings, clients: Clients, admin: Admin) -> bytes:
+    """The key of the Shoal that `name` names. Raises UsageError if it would not get a removal."""
+    stored = read_config(clients, admin)
+    if not stored.secret:
+        raise UsageError(
+            f"no Shoal named {settings.name} has run at {settings.bootstrap}. A removal reaches "
+            "one Shoal: give its --name or its --config"
+        )
+    if settings.topics and stored.inputs and not stored.inputs.keys() & set(settings.topics):
+        raise UsageError(
+            f"the Shoal named {settings.name} reads {','.join(stored.inputs)}, and not "
+            f"{','.join(settings.topics)}. A removal reaches one Shoal: give its --name"
+        )
+    if not admin.partitions([clients.names.requests]):
+        raise UsageError(f"{clients.names.requests} is missing: start a worker of this release")
+    return stored.secret
+
+
+class RemovalSender:
+    """Writes removals to `NAME.requests`."""
+
+    def __init__(self, clients: Clients, secret: bytes) -> None:
+        self.topic = clients.names.requests
+        self.sent = 0  # Records. The broker has them after `flush`.
+        self._secret = secret
+        properties = _PROPERTIES | {"delivery.report.only.error": False}
+        self._producer = BlockingProducer(clients, properties)
+
+    def forget(self, id_: str, subject: str, request: str) -> str:
+        """Block until the topic has the forget, and return the `removal` of its receipt."""
+        (hash_,) = subject_hashes(self._secret, Ragged.of_texts([subject])).tolist()
+        self._send(Removal(FORGET, id_, hash_, request))
+        self.flush()
+        sent = self._producer.last_delivered
+        assert sent
+        return removal_name(source_of(self.topic, 0), sent.offset() or 0)
+
+    def send_events(self, events: Events) -> None:
+        """All of the events must be removals."""
+        hashes = subject_hashes(self._secret, events.subjects).tolist()
+        for row, (op, id_) in enumerate(zip(events.ops.tolist(), events.ids.texts(), strict=True)):
+            self._send(Removal(op, id_, hashes[row], events.requests.get(row, "")))
+
+    def flush(self) -> None:
+        """Block until the broker has all that was sent."""
+        self._producer.flush()
+
+    def _send(self, removal: Removal) -> None:
+        self._producer.send(self.topic, *pack(removal), partition=0)
+        self.sent += 1
 
 
 class Sender:
+    """Writes events to the first input topic, in the default format."""
+
     def __init__(self, settings: Settings, clients: Clients, admin: Admin) -> None:
         self.topic = settings.input_topics()[0]
         self.sent = 0  # Records. The broker has them after `flush`.

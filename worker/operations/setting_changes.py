@@ -18,6 +18,7 @@ Box = tuple[float, float, float, float]
 # By setting, the fields of a DynamicConfig that keep their stored values if its change does harm.
 # The models are kept whole, because min-subjects decides which of them run.
 _MODELS = ("models", "group_models")
+_HOLDS = ("events", "deletes", "forgets")  # From the least that is removed to the most.
 _FIELDS = {
     "window": ("window_us",),
     "min-subjects": _MODELS,
@@ -119,6 +120,11 @@ def _topic_harms(old: TopicConfig, new: TopicConfig) -> dict[str, str]:
         found["group_field"] = "publishes that field's values as names of groups"
     if old.subject_field not in (None, new.subject_field):
         found["subject_field"] = "changes whom min-subjects counts, and what a forget finds"
+    if (new.id_prefix or "") != (old.id_prefix or ""):
+        found["id_prefix"] = "makes updates and deletes miss the points that are stored"
+    removes_more = _HOLDS.index(new.holds) > _HOLDS.index(old.holds)
+    if removes_more or (old.remove_on, new.remove_on) == ("delete", "insert"):
+        found["holds"] = found["remove_on"] = "takes more of the topic's records for removals"
     return found
 
 

@@ -81,6 +81,7 @@ def topic_specs(
         names.rejects: plain({}, _EXPIRING, is_public=True),
         names.changes: plain({}, changes_retention, is_public=True),
         names.routed: erased(shards, times.log_roll_s),
+        names.requests: erased(1, times.log_roll_s),
         names.checkpoints: erased(shards, times.roll_s),
         names.summaries: erased(shards, times.roll_s),
         names.merges: erased(1, times.roll_s),

@@ -4,12 +4,22 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from algorithms.core.arrays import Array, Ragged
+from algorithms.core.hashing import derive_key, keyed_hashes
 from worker.events import DELETE, FORGET
 from worker.pipeline.columns import Columns
-from worker.pipeline.config import DynamicConfig
+from worker.pipeline.config import DynamicConfig, StaticConfig
 
 NO_SUBJECT = 0
+
+# The fate of an edit: what became of its record before the last reset. `reread.py` explains them.
+NEW = 0  # It had not been read, or there was no reset.
+WAS_READ = 1  # It is a removal, or an insert that was not live.
+WAS_LIVE = 2
+STAYS_GONE = 3
+HAD_TOMBSTONE = 4  # It had not been read, and a delete was waiting for it.
 
 
 def source_of(topic: str, partition: Any) -> Any:
@@ -19,6 +29,22 @@ def source_of(topic: str, partition: Any) -> Any:
 
 def partition_of(source: int) -> int:
     return source & 0xFFFFFFFF
+
+
+def subject_hashes(secret: bytes, subjects: Ragged) -> Array:
+    """The keyed hashes that stand for subjects everywhere after the router. They are odd."""
+    hashes = keyed_hashes(subjects, derive_key(secret, "subject")) | np.uint64(1)
+    hashes[subjects.lengths == 0] = NO_SUBJECT
+    return hashes
+
+
+def id_key(config: StaticConfig) -> bytes:
+    return derive_key(config.secret, "id")
+
+
+def id_hashes(config: StaticConfig, ids: Ragged) -> Array:
+    """The hashes under which forgotten ids are kept. Zero is left to mean no hash."""
+    return keyed_hashes(ids, id_key(config)) | np.uint64(1)
 
 
 @dataclass(frozen=True)
@@ -33,6 +59,8 @@ class Edits(Columns):
     requests: Ragged
     groups: Ragged
     timestamps_ms: Array
+    stream_times_us: Array  # Where this insert and those just before it agree that the stream is.
+    fates: Array
 
     @property
     def is_removal(self) -> Array:
@@ -41,14 +69,18 @@ class Edits(Columns):
 
 @dataclass(frozen=True)
 class Block:
+    """One record of a shard's log. The broker's timestamp on it is the shard's only "now"."""
+
     sent_ms: int
     config: DynamicConfig
     edits: Edits | None = None
 
-    # From a router: every source that it knows of, and how far it has read its own.
+    # From a router: every source that it knows of, and how far this block gets in its own.
     sources: list[int] = field(default_factory=list)
     offsets: dict[int, int] = field(default_factory=dict)
+    # All records that were written before these times were in earlier blocks.
     read_to_ms: dict[int, int] = field(default_factory=dict)
+    reread_below: dict[int, int] = field(default_factory=dict)  # Offsets from before a reset.
     is_reread: bool = False  # The edits were read before a reset, and have their assignments.
 
     # From the merger: the stream's clock, the offsets whose receipts and rejects are published,

@@ -35,6 +35,9 @@ class TopicConfig:
     bounds: tuple[float, float, float, float] | None
     group_field: str | None
     subject_field: str | None
+    id_prefix: str | None
+    holds: str
+    remove_on: str | None
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ def dynamic_config(settings: Settings, metric: Metric, rebuild_after_s: float = 
     topics = {}
     for topic in settings.topics or ():
         mapping = settings.mapping(topic)
-        topics[topic] = TopicConfig(mapping.bounds, mapping.group_field, mapping.subject_field)
+        topics[topic] = TopicConfig(*(getattr(mapping, each.name) for each in fields(TopicConfig)))
     return DynamicConfig(
         version=1,
         window_us=NO_WINDOW if settings.window == math.inf else round(settings.window * 1e6),

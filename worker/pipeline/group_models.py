@@ -26,7 +26,7 @@ class SharedTable:
 
     @property
     def subjects(self) -> Array:
-        return self._store.subjects.hashes
+        return self._store.subjects.owners()
 
     def follow(self, journal: Array) -> Array:
         """Apply a journal of the store, and return the table's own, entry for entry."""
@@ -72,7 +72,7 @@ class CopiedTable:
         self.table.store.load(own, geometry)
         self.table.times_us[own] = self._store.table.times_us[slots]
         self.subjects = grown(self.subjects, self.table.capacity)
-        self.subjects[own] = self._store.subjects.hashes[slots]
+        self.subjects[own] = self._store.subjects.owners(slots)
 
 
 @loop

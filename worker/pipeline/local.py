@@ -5,16 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from worker.events import Events
+from worker.events import DELETE, FORGET, OP_NAMES, Events
 from worker.metrics import Metrics
 from worker.pipeline.blocks import Block
 from worker.pipeline.config import DynamicConfig, StaticConfig
 from worker.pipeline.merge import MergeOutput, Merger, MergerState
 from worker.pipeline.receipts import RefusedInsert, join_replies
-from worker.pipeline.route import clamp_times, edits_of, route
+from worker.pipeline.route import Router, edits_of
 from worker.pipeline.shard import new_shard
 from worker.pipeline.snapshot import SnapshotFormat, most_snapshot_bytes
-from worker.pipeline.store.tombstones import FOREVER
 from worker.pipeline.summarizer import Summarizer
 
 _SOURCE = 0
@@ -24,7 +23,9 @@ class LocalPipeline:
     """Events count as one partition whose offsets are their rows, so line order decides."""
 
     def __init__(self, static: StaticConfig, dynamic: DynamicConfig, vectors: str = "json") -> None:
-        dynamic = replace(dynamic, has_assignments=False)
+        # There is no other partition to wait for, so no delete needs to be remembered.
+        dynamic = replace(dynamic, has_assignments=False, clock_skew_ms=0, delete_memory_ms=0)
+        self._router = Router(static, dynamic, {_SOURCE: 0})
         self._static, self._dynamic, self._metrics = static, dynamic, Metrics()
         self.shards = [new_shard(static, dynamic, at, self._metrics) for at in range(static.shards)]
         format = SnapshotFormat(vectors, most_snapshot_bytes(static.metric))
@@ -34,19 +35,25 @@ class LocalPipeline:
         """Apply events, and return those that a shard refused."""
         if not len(events):
             return []
-        now_us, sources = time.time_ns() // 1000, np.full(len(events), _SOURCE)
-        edits = edits_of(self._static, events, sources, events.rows, sources + now_us // 1000 + 1)
-        clamp_times(edits, self._dynamic.clock_skew_ms, now_us)
-        # There is no other partition to wait for, so no delete needs to be remembered.
-        offsets, read_to_ms = {_SOURCE: int(events.rows[-1]) + 1}, {_SOURCE: FOREVER}
-        last = Block(0, self._dynamic, None, [_SOURCE], offsets, read_to_ms)
-        for index, block in route(self._static, edits, last):
-            self.shards[index].apply(block)
+        now_ms = time.time_ns() // 1_000_000
+        # A receipt tells whether a removal by subject has found a point on any shard.
+        by_subject = np.isin(events.ops, (DELETE, FORGET)) & (events.ids.lengths == 0)
+        requests = {row: OP_NAMES[events.ops[row]] for row in np.flatnonzero(by_subject).tolist()}
+        events = replace(events, requests=requests)
+        sources = np.full(len(events), _SOURCE)
+        edits = edits_of(self._static, events, sources, events.rows, np.full(len(events), now_ms))
+        self._router.add(edits, now_ms)
+        self._router.note_ends({_SOURCE: 0}, now_ms)
+        offsets = {_SOURCE: int(events.rows[-1]) + 1}
+        for index, block in self._router.blocks(self._router.take_edits(), offsets, [_SOURCE], 0):
+            self.shards[index].apply(block, now_ms)
         pending = join_replies(*(shard.metadata.pending for shard in self.shards))
         clocks = [each.store.clock_us for each in self.shards if each.store.clock_us is not None]
         from_merger = Block(0, self._dynamic, clock_us=max(clocks, default=None), replied=offsets)
         for shard in self.shards:
-            shard.apply(from_merger)
+            shard.apply(from_merger, now_ms)
+        for receipt in pending.receipts() if pending else ():
+            self._metrics.events.labels(receipt.request, "absent").inc(not receipt.removed)
         return pending.refused() if pending else []
 
     def count(self, op: str, outcome: str) -> int:

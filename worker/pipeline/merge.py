@@ -17,6 +17,7 @@ from worker.pipeline.clock import StreamClock
 from worker.pipeline.config import DynamicConfig, StaticConfig
 from worker.pipeline.progress import raise_each
 from worker.pipeline.receipts import PendingReplies, join_replies
+from worker.pipeline.reread import Reread
 from worker.pipeline.snapshot import Sections, SnapshotFormat, encode_change, encode_snapshot
 from worker.pipeline.solver import GroupState, Solution, Solver
 from worker.pipeline.store.groups import NO_GROUP
@@ -39,6 +40,7 @@ class MergerState:
     # After a reset, nothing is published until the input is read to these offsets.
     publish_from: dict[int, int] = field(default_factory=dict)
     assign_from: dict[int, int] = field(default_factory=dict)  # Earlier inserts have assignments.
+    reread: Reread = field(default_factory=Reread)
     # A stored record has only some groups, and None for one that has ended.
     groups: dict[str, GroupState | None] = field(default_factory=dict)
 

@@ -21,7 +21,7 @@ from worker.pipeline.route import shards_of
 from worker.pipeline.shard import Shard, ShardMetadata
 from worker.pipeline.store.groups import rows_by_value
 from worker.pipeline.store.point_store import BY_SECRET
-from worker.pipeline.store.tombstones import EXPIRY, HASH
+from worker.pipeline.store.tombstones import EXPIRY, HASH, SOURCE
 
 
 def repartition(
@@ -52,9 +52,13 @@ def repartition(
         secret_rows = [by_secret]
         for kind, tombstones in store.dump_tombstones(TOMBSTONES_IN_PART):
             if kind == BY_SECRET:
-                secret_rows.append(tombstones)
-                continue
-            for index, rows in _by_shard(tombstones[:, HASH].view(np.uint64), shards):
+                is_bar = tombstones[:, SOURCE] < 0
+                secret_rows.append(tombstones[~is_bar])
+                tombstones = tombstones[is_bar]
+                ranks = ~tombstones[:, SOURCE]
+            else:
+                ranks = tombstones[:, HASH]
+            for index, rows in _by_shard(ranks.view(np.uint64), shards):
                 yield index, CheckpointPart(tombstones=(kind, tombstones[rows]))
         by_secret = _longest_lasting(np.concatenate(secret_rows))
         del shard, store
@@ -93,6 +97,9 @@ def _joined(
             for number, (batch, rows) in enumerate(batches, start=1)
         ],
         input=progress,
+        log_time_ms=max(each.log_time_ms for each in old),
+        clock_moved_ms=max(filter(None, (each.clock_moved_ms for each in old)), default=None),
+        expired_before_us=max(each.expired_before_us for each in old),
         pending=join_replies(*(each.pending for each in old)) if index == 0 else None,
     )
     clock_us = max((each.clock_us for each in headers if each.clock_us is not None), default=None)

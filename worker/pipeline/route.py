@@ -6,13 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from algorithms.core.arrays import Array, Ragged
-from algorithms.core.hashing import derive_key, keyed_hashes, rank_key
-from worker.events import FORGET, Events
-from worker.pipeline.blocks import NO_SUBJECT, Block, Edits
-from worker.pipeline.config import StaticConfig
+from algorithms.core.hashing import keyed_hashes, rank_key
+from worker.events import FORGET, INSERT, Events
+from worker.pipeline.blocks import NEW, NO_SUBJECT, Block, Edits, id_hashes, subject_hashes
+from worker.pipeline.clock import RecentTimes, clock_step_us
+from worker.pipeline.config import DynamicConfig, StaticConfig
+from worker.pipeline.reread import Fates, Reread
+from worker.pipeline.store.tombstones import SHARD_BITS
 
 # The bytes of an edit besides its id, point, request and group.
-_FIXED_EDIT_BYTES = 70
+_FIXED_EDIT_BYTES = 80
 # A block must fit one record, because the blocks of several routers interleave in a log.
 _BLOCK_BYTES = 700_000
 
@@ -20,7 +23,10 @@ _BLOCK_BYTES = 700_000
 def edits_of(
     config: StaticConfig, events: Events, sources: Array, offsets: Array, timestamps_ms: Array
 ) -> Edits:
-    """Add each event's source, offset and record timestamp, and hash its subject."""
+    """Add each event's source, offset and record timestamp, and hash its subject.
+
+    The edits are all new, and each is trusted with the clock, until a `Router` has seen them.
+    """
     with_request = sorted(events.requests)
     texts = Ragged.of_texts([events.requests[row] for row in with_request])
     lengths = np.zeros(len(events), np.int64)
@@ -28,7 +34,7 @@ def edits_of(
     return Edits(
         ops=events.ops,
         ids=events.ids,
-        subjects=subject_hashes(config, events.subjects),
+        subjects=subject_hashes(config.secret, events.subjects),
         points=events.points,
         times_us=events.times_us,
         requests=Ragged.of_lengths(texts.values, lengths),
@@ -36,29 +42,98 @@ def edits_of(
         sources=sources,
         offsets=offsets,
         timestamps_ms=timestamps_ms,
+        stream_times_us=events.times_us,
+        fates=np.full(len(events), NEW, np.uint8),
     )
 
 
-def clamp_times(edits: Edits, clock_skew_ms: int, now_us: int) -> int:
-    """Hold event times to their records' timestamps plus the skew, and to the wall clock.
+class Router:
+    """Gathers the edits of some sources, and sends them on in blocks.
 
-    Returns how many inserts had their time lowered by more than the skew.
+    It assumes that its blocks are committed. After they fail to be, make a new router.
     """
-    ceilings_us = np.minimum((edits.timestamps_ms + clock_skew_ms) * 1000, now_us)
-    is_far_ahead = edits.times_us > ceilings_us + clock_skew_ms * 1000
-    np.minimum(edits.times_us, ceilings_us, out=edits.times_us)
-    return int(np.count_nonzero(is_far_ahead & ~edits.is_removal))
 
+    def __init__(
+        self,
+        static: StaticConfig,
+        dynamic: DynamicConfig,
+        offsets: dict[int, int],
+        token: str = "",
+        fates: Fates | None = None,
+    ) -> None:
+        """`offsets` are those at which reading begins. After a reset, it needs `fates`."""
+        self._static = static
+        self._dynamic = dynamic
+        self._token = token
+        self._fates = fates
+        self._recent = RecentTimes(clock_step_us(static, dynamic))
+        self._edits: list[Edits] = []
+        self._sent_offsets = dict(offsets)
+        self._read_to_ms: dict[int, int] = {}
+        # By source, an end offset that has yet to be reached, and when it was the end.
+        self._next_ends: dict[int, tuple[int, int]] = {}
 
-def subject_hashes(config: StaticConfig, subjects: Ragged) -> Array:
-    hashes = keyed_hashes(subjects, derive_key(config.secret, "subject")) | np.uint64(1)
-    hashes[subjects.lengths == 0] = NO_SUBJECT
-    return hashes
+    def add(self, edits: Edits, now_ms: int) -> int:
+        """Take edits that were just read. Returns how many inserts claim a time far too late.
 
+        An event time is held to its record's timestamp plus the skew, and to the present.
+        """
+        skew_ms = self._dynamic.clock_skew_ms
+        ceilings_us = np.minimum(edits.timestamps_ms + skew_ms, now_ms) * 1000
+        is_far_ahead = (edits.times_us > ceilings_us + skew_ms * 1000) & ~edits.is_removal
+        times_us = np.minimum(edits.times_us, ceilings_us)
+        stream_times_us = self._recent.add(times_us, edits.ops == INSERT)
+        edits = replace(edits, times_us=times_us, stream_times_us=stream_times_us)
+        self._edits.append(self._fates.marked(edits, now_ms) if self._fates else edits)
+        return int(np.count_nonzero(is_far_ahead))
 
-def id_hashes(config: StaticConfig, ids: Ragged) -> Array:
-    """The hashes under which forgotten ids are kept. Zero is left to mean no hash."""
-    return keyed_hashes(ids, derive_key(config.secret, "id")) | np.uint64(1)
+    def note_ends(self, ends: dict[int, int], taken_ms: int) -> None:
+        """Learn that the sources ended at these offsets at some time after `taken_ms`."""
+        for source, sent in self._sent_offsets.items():
+            if source in ends:
+                newest = (ends[source], taken_ms)
+                # A busy source is never at its newest end, so an older one is kept to aim for.
+                for end, end_ms in (self._next_ends.setdefault(source, newest), newest):
+                    if sent >= end:
+                        self._read_to_ms[source] = end_ms
+                        self._next_ends[source] = newest
+
+    def take_edits(self) -> Edits | None:
+        """All that were added since the last call, for `blocks`."""
+        edits = Edits.joined(self._edits) if self._edits else None
+        self._edits = []
+        return edits
+
+    def blocks(
+        self,
+        edits: Edits | None,
+        offsets: dict[int, int],
+        sources: list[int],
+        now_ms: int,
+        assign_from: dict[int, int] | None = None,
+    ) -> list[tuple[int, Block]]:
+        """Each block with its shard. `offsets` are those reached, and `sources` all of the input.
+
+        Edits below `assign_from` got their assignments before a reset.
+        """
+        reread = self._fates.reread if self._fates else Reread()
+        template = Block(
+            now_ms,
+            self._dynamic,
+            sources=sources,
+            offsets=offsets,
+            read_to_ms=dict(self._read_to_ms),
+            reread_below={at: reread.below[at] for at in sources if at in reread.below},
+            clock_us=reread.clock_us,
+            token=self._token,
+        )
+        self._sent_offsets = dict(offsets)
+        blocks: list[tuple[int, Block]] = []
+        if edits and (is_reread := edits.are_below(assign_from or {})).any():
+            first = replace(template, offsets={}, is_reread=True)
+            blocks += route(self._static, edits.take(np.flatnonzero(is_reread)), first)
+            edits = edits.take(np.flatnonzero(~is_reread))
+        return [*blocks, *route(self._static, edits, template)]
 
 
 def forgotten_hashes(config: StaticConfig, edits: Edits) -> Array:
@@ -71,7 +146,7 @@ def forgotten_hashes(config: StaticConfig, edits: Edits) -> Array:
 
 def shards_of(ranks: Array, shards: int) -> Array:
     """The shard of each id, from its rank: a hash of the id that is keyed by the seed."""
-    return ranks % np.uint64(1 << 20) % shards
+    return (ranks & SHARD_BITS) % shards
 
 
 def route(
@@ -84,7 +159,7 @@ def route(
     for shard, own in enumerate(_by_shard(config, edits)):
         pieces = list(_pieces(config, own)) if own else []
         for piece in pieces[:-1]:
-            yield shard, replace(template, edits=piece, offsets={}, read_to_ms={})
+            yield shard, replace(template, edits=piece, offsets={})
         yield shard, replace(template, edits=pieces[-1] if pieces else None)
 
 

@@ -1,7 +1,7 @@
 """The second step: a shard applies its blocks to its points and its models."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,13 +10,15 @@ from worker.events import OP_NAMES
 from worker.metrics import Metrics
 from worker.pipeline.assignments import AssignmentBatch
 from worker.pipeline.blocks import NO_SUBJECT, Block, Edits
-from worker.pipeline.config import DynamicConfig, StaticConfig
+from worker.pipeline.clock import clock_step_us
+from worker.pipeline.config import NO_WINDOW, DynamicConfig, StaticConfig
 from worker.pipeline.costs import SHARED, charged
 from worker.pipeline.progress import InputProgress
 from worker.pipeline.receipts import PendingReplies, join_replies
 from worker.pipeline.shard_groups import ShardGroups
-from worker.pipeline.store.ordering import INSERTED, LOST, OUTCOMES, REPLACED, Outcomes
+from worker.pipeline.store.ordering import INSERTED, LOST, OUTCOMES, REPLACED, Limits, Outcomes
 from worker.pipeline.store.point_store import REMOVALS_UNTIL_ARCHIVE, PointStore
+from worker.pipeline.store.tombstones import NEVER
 from worker.pipeline.summary import ShardProgress
 
 _MOST_PENDING_ASSIGNMENTS = 300_000
@@ -35,6 +37,9 @@ class ShardMetadata:
     pending: PendingReplies | None = None
     assignments: list[AssignmentBatch] = field(default_factory=list)
     is_merger_assigning: bool = False  # After a reset, it first waits for more input.
+    log_time_ms: int = 0  # When the broker got the last block.
+    clock_moved_ms: int | None = None  # The log time at which the clock last moved.
+    expired_before_us: int = NEVER  # The latest event time that the window has ever begun at.
 
 
 class Shard:
@@ -57,6 +62,7 @@ class Shard:
         self.changed: dict[str, ShardProgress] = {}
         self.removals_read_ms: dict[int, int] = {}
         self._metrics = metrics
+        self._clock_step_us = clock_step_us(static, metadata.config)
         self._rebuilding: Iterator[None] | None = None
 
     @property
@@ -77,31 +83,31 @@ class Shard:
     def is_rebuilding(self) -> bool:
         return self._rebuilding is not None
 
-    def apply(self, block: Block, log_time_ms: int = 0, is_replay: bool = False) -> bool:
-        """Apply a block to the points, and then to the models.
+    def apply(self, block: Block, log_time_ms: int, is_replay: bool = False) -> bool:
+        """Apply a block, which the broker got at `log_time_ms`, to the points and the models.
 
         Returns whether it removed or dropped a point, whose bytes must then be erased.
         """
-        store, metadata, before = self.store, self.metadata, self.progress
+        store = self.store
+        metadata = self.metadata
+        before = self.progress
+        if not metadata.log_time_ms:  # Formats 1 and 2 stored timestamps from the future.
+            store.hold_timestamps(log_time_ms)
+        metadata.log_time_ms = max(metadata.log_time_ms, log_time_ms)
         if has_new_config := block.config.version > self.config.version:
             metadata.config = block.config
             store.set_window(block.config.window_us)
-        with charged(self._metrics, SHARED, Work()) as cost:
-            store.set_watermark(metadata.input.watermark_ms(block))
-            edits = block.edits and self._unseen(block.edits)
-            results, expired = store.apply(edits, block.config, block.clock_us)
-            metadata.input.advance(block)
-            cost.updates = len(store.table.journal)
-        if cost.updates or store.clock_us != before.clock_us:
-            metadata.version += 1
-            if self.has_models:
-                self._mark_changed(self.groups.update(results, metadata.version), before)
-        self._update_pending(block, edits, results, log_time_ms)
+            self._clock_step_us = clock_step_us(self.static, block.config)
+            self._start_rebuild_timer(block)
+        edits, results, expired = self._apply_edits(block)
+        self._update_pending(block, edits, results)
         if not is_replay:
             self._count(edits, results, expired, block.sent_ms)
 
         # A periodic rebuild ends the influence of removed points, and of the order of updates.
-        is_due = self._is_rebuild_due(block, log_time_ms, cost.updates > 0 or has_new_config)
+        if is_due := self._is_rebuild_due(block):
+            metadata.changed_at_ms = None
+            self._metrics.rebuilds.inc()
         if is_due or has_new_config:
             metadata.version += 1
             self.begin_rebuild(drop_history=is_due)
@@ -110,12 +116,90 @@ class Shard:
                 names if has_new_config else filter(self.groups.is_large, names), before
             )
         inserted = int(np.count_nonzero(results.outcomes == INSERTED)) if results else 0
-        removals = expired + len(block.edits or ()) - inserted
+        removals = len(block.edits or ()) - inserted
         metadata.removals += removals
         if metadata.removals >= REMOVALS_UNTIL_ARCHIVE:
             store.archive_tombstones()
             metadata.removals = 0
-        return has_new_config or removals > 0
+        return bool(has_new_config or removals or expired)
+
+    def _apply_edits(self, block: Block) -> tuple[Edits | None, Outcomes | None, int]:
+        """Returns the edits that were not applied before, their outcomes, and how many expired."""
+        store = self.store
+        progress = self.metadata.input
+        now_ms = self.metadata.log_time_ms
+        before = self.progress
+        with charged(self._metrics, SHARED, Work()) as cost:
+            progress.begin(block, now_ms)
+            store.set_watermark(progress.watermark_ms(now_ms, block.config.delete_memory_ms))
+            edits = block.edits and self._unseen(block.edits)
+            limits = self._limits(block.config, edits)
+            if edits:
+                held_ms = progress.held_timestamps_ms(edits, now_ms, limits.clock_skew_ms)
+                edits = replace(edits, timestamps_ms=held_ms)
+            results, expired = store.apply(edits, limits, self._clock_of(block))
+            progress.end(block, now_ms)
+            cost.updates = len(store.table.journal)
+        self._follow_store(block, results, before)
+        if edits and results and (cuts := store.cut_trajectories(edits, results, limits)):
+            self._follow_store(block, cuts, before)
+        if limits.is_rereading and not progress.reread_below:  # The window applies once more.
+            _, expired = store.apply(None, limits._replace(is_rereading=False))
+            self._follow_store(replace(block, is_reread=True), None, before)
+        return edits, results, expired
+
+    def _limits(self, config: DynamicConfig, edits: Edits | None) -> Limits:
+        metadata = self.metadata
+        return Limits(
+            now_ms=metadata.log_time_ms,
+            watermark_ms=self.store.watermark_ms,
+            clock_skew_ms=config.clock_skew_ms,
+            delete_memory_ms=config.delete_memory_ms,
+            max_points=self.store.usage.most_points(config, edits),
+            appends=config.appends,
+            window_us=self.config.window_us,
+            # After a pause, a live stream has moved on by as much.
+            clock_step_us=self._clock_step_us + self._clock_age_us(),
+            is_rereading=bool(metadata.input.reread_below),
+        )
+
+    def _clock_age_us(self) -> int:
+        """How long the clock has stood still, or has been missing since the first point."""
+        moved_ms = self.metadata.clock_moved_ms
+        return 0 if moved_ms is None else (self.metadata.log_time_ms - moved_ms) * 1000
+
+    def _clock_of(self, block: Block) -> int | None:
+        """The time that the clock must have reached after the block, whatever its edits."""
+        table = self.store.table
+        if block.clock_us is not None:
+            return min(block.clock_us, self.metadata.log_time_ms * 1000)
+        if (
+            self.store.clock_us is None
+            and len(table)
+            and self._clock_age_us() > self._clock_step_us
+        ):
+            return int(table.times_us[table.live_slots()].min())  # No second insert has come.
+        return None
+
+    def _follow_store(self, block: Block, results: Outcomes | None, before: ShardProgress) -> None:
+        """Bring the models, the assignments and the marks in line with the store's last batch."""
+        store = self.store
+        metadata = self.metadata
+        has_updates = len(store.table.journal) > 0
+        if store.clock_us != before.clock_us or (has_updates and metadata.clock_moved_ms is None):
+            metadata.clock_moved_ms = metadata.log_time_ms
+        if store.clock_us is not None and self.config.window_us != NO_WINDOW:
+            window_start_us = store.clock_us - self.config.window_us
+            metadata.expired_before_us = max(metadata.expired_before_us, window_start_us)
+        if has_updates or store.clock_us != before.clock_us:
+            metadata.version += 1
+            if self.has_models:
+                self._mark_changed(self.groups.update(results, metadata.version), before)
+        if has_updates:
+            self._start_rebuild_timer(block)
+        if has_updates and self.config.has_assignments and not block.is_reread:
+            batch = AssignmentBatch.of(store, results, metadata.version, metadata.log_time_ms)
+            metadata.assignments.append(batch)
 
     def begin_rebuild(self, drop_history: bool = False) -> None:
         """Begin to build the models that are missing, or that have other parameters now."""
@@ -141,29 +225,23 @@ class Shard:
         seen = edits.are_below(self.metadata.input.offsets)
         return edits.take(np.flatnonzero(~seen)) if seen.any() else edits
 
-    def _is_rebuild_due(self, block: Block, now_ms: int, has_changed: bool) -> bool:
-        metadata, period_ms = self.metadata, block.config.rebuild_after_ms
-        if period_ms and has_changed and metadata.changed_at_ms is None:
-            metadata.changed_at_ms = now_ms
-        if not period_ms or metadata.changed_at_ms is None:
-            return False
-        if is_due := now_ms >= metadata.changed_at_ms + period_ms:
-            metadata.changed_at_ms = None
-            self._metrics.rebuilds.inc()
-        return is_due
+    def _start_rebuild_timer(self, block: Block) -> None:
+        if block.config.rebuild_after_ms and self.metadata.changed_at_ms is None:
+            self.metadata.changed_at_ms = self.metadata.log_time_ms
 
-    def _update_pending(
-        self, block: Block, edits: Edits | None, results: Outcomes | None, log_time_ms: int
-    ) -> None:
-        """Queue receipts, rejects and assignments, and drop those that are published."""
-        metadata, store = self.metadata, self.store
+    def _is_rebuild_due(self, block: Block) -> bool:
+        changed_at_ms = self.metadata.changed_at_ms
+        period_ms = block.config.rebuild_after_ms
+        if changed_at_ms is None or not period_ms:
+            return False
+        return self.metadata.log_time_ms >= changed_at_ms + period_ms
+
+    def _update_pending(self, block: Block, edits: Edits | None, results: Outcomes | None) -> None:
+        """Queue receipts and rejects, and drop those and the assignments that are published."""
+        metadata = self.metadata
         if edits and results:
-            replies = PendingReplies.of(edits, results, int(store.subjects.unowned[0]))
+            replies = PendingReplies.of(edits, results, self.store.subjects.unowned)
             metadata.pending = join_replies(metadata.pending, replies)
-        if self.config.has_assignments and len(store.table.journal) and not block.is_reread:
-            metadata.assignments.append(
-                AssignmentBatch.of(store, results, metadata.version, log_time_ms)
-            )
         if block.replied and (pending := metadata.pending):
             metadata.pending = pending.take(np.flatnonzero(~pending.are_below(block.replied)))
         if block.assigned is not None:

@@ -53,7 +53,7 @@ class DecodedBatch(NamedTuple):
     offsets: Array
     timestamps_ms: Array
     rejected: list[Rejected]
-    last_records: dict[Partition, tuple[int, int]]  # Offset and timestamp.
+    positions: dict[Partition, int]  # The offset after each partition's last record.
 
 
 class _MessageKeys:
@@ -173,10 +173,7 @@ def _decode(
         for row, cause, maybe_removal in rejects
     ]
     run_ends = np.flatnonzero(np.diff(partitions, append=-1)).tolist()
-    last_records = {
-        Partition(topic, int(partitions[row])): (int(offsets[row]), int(timestamps_ms[row]))
-        for row in run_ends
-    }
+    positions = {Partition(topic, int(partitions[row])): int(offsets[row]) + 1 for row in run_ends}
     rows = events.rows
     sources = source_of(topic, partitions[rows])
-    return DecodedBatch(events, sources, offsets[rows], timestamps_ms[rows], rejected, last_records)
+    return DecodedBatch(events, sources, offsets[rows], timestamps_ms[rows], rejected, positions)

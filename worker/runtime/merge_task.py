@@ -11,7 +11,7 @@ from worker.kafka.names import Partition
 from worker.kafka.reader import Cursor, LogReader, OffsetOutOfRangeError
 from worker.kafka.transactions import Transaction, Written
 from worker.pipeline.blocks import Block, partition_of, source_of
-from worker.pipeline.config import models_of
+from worker.pipeline.clock import shortest_span_us
 from worker.pipeline.merge import MergeOutput, Merger
 from worker.pipeline.receipts import PendingReplies
 from worker.pipeline.snapshot import SnapshotFormat, encode_receipt
@@ -45,6 +45,9 @@ class MergeTask:
         self._partitions = [Partition(names.summaries, shard) for shard in self._shards]
         self._snapshots = KeyedLog[str](Partition(names.snapshots), self._schedule, context.trimmer)
         self._merges = KeyedLog[str](Partition(names.merges), self._schedule, context.trimmer)
+        self._requests = Partition(names.requests)
+        self._requests_trimmed = 0
+        self._requests_rolled_at = -math.inf
         self._unerased = UnerasedRemovals([])
         self._group_bytes = _FIRST_GROUP_BYTES
         self._round_began_at = self._refreshed_at = self._clock_sent_at = -math.inf
@@ -105,6 +108,8 @@ class MergeTask:
             for shard in self._shards:
                 own = replace(block, assigned=state.assigned.get(shard))
                 transaction.put(Partition(self._context.names.routed, shard), pack(own))
+        if output:
+            self._erase_requests(merger, transaction)
         if transaction.records:
             # With an offset in it, the transaction fails if this worker is no longer the merger.
             transaction.offsets[self._merges.partition] = merger.state.sequence
@@ -170,8 +175,9 @@ class MergeTask:
         is_idle = ends is not None and all(
             table.offsets.get(source_of(*partition), 0) >= end
             for partition, end in ends.inputs.items()
+            if partition != self._requests
         )
-        clock_us = merger.clock.read(table.clock_us, is_idle, round(now_s * 1e6))
+        clock_us = merger.clock.advance(table.clock_us, is_idle, round(now_s * 1e6))
         wait_s = self._clock_every_s
         if table.is_any_shard_behind(table.clock_us):
             wait_s = self._schedule.interval_s
@@ -252,6 +258,22 @@ class MergeTask:
         transaction.on_commit.append(on_commit)
         return output
 
+    def _erase_requests(self, merger: Merger, transaction: Transaction) -> None:
+        """Trim the removals that have their receipts, and have the broker roll their segment."""
+        offset = merger.state.offsets.get(source_of(*self._requests), 0)
+        now_s = self._clock.monotonic()
+        if offset and now_s - self._requests_rolled_at >= self._schedule.idle_block_s:
+            self._requests_rolled_at = now_s
+            transaction.put(self._requests, [b""])
+
+        def trim(_: Written) -> None:
+            self._requests_trimmed = offset
+            erases_before_s = self._clock.time() - self._schedule.segments.log_roll_s
+            self._context.trimmer.trim(self._requests, offset, erases_before_s)
+
+        if offset > self._requests_trimmed:
+            transaction.on_commit.append(trim)
+
     def _put_replies(
         self, merger: Merger, replies: PendingReplies, now_us: int, transaction: Transaction
     ) -> None:
@@ -293,11 +315,5 @@ class MergeTask:
 
 def _idle_clock_period_s(deployment: Deployment) -> float:
     """Just under the shards' heartbeat, so that one summary serves both, unless points age fast."""
-    static, dynamic = deployment.state.static, deployment.dynamic
-    spans_us = [dynamic.window_us] + [
-        model.half_life_us
-        for group in (None, *dynamic.group_models)
-        for model in models_of(static, dynamic, group).values()
-    ]
-    shortest_s = min(filter(None, spans_us), default=math.inf) / 1e6
+    shortest_s = shortest_span_us(deployment.state.static, deployment.dynamic) / 1e6 or math.inf
     return min(0.8 * deployment.schedule.heartbeat_s, shortest_s / _CLOCK_STEPS)

@@ -1,5 +1,9 @@
 """Where reading of the input goes on, and whether anything was lost in between."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
 from confluent_kafka import KafkaError, KafkaException
 
 from worker import logs
@@ -8,17 +12,59 @@ from worker.errors import ShoalError
 from worker.kafka.admin import Admin, Watermarks
 from worker.kafka.clients import Clients
 from worker.kafka.names import Partition
+from worker.kafka.reader import read_range
 from worker.pipeline.blocks import source_of
 from worker.pipeline.merge import MergerState
+from worker.pipeline.reread import Fates, Survey
+from worker.pipeline.store.tombstones import FOREVER, NEVER
 from worker.runtime.context import Context
+from worker.storage.forgets import read_survey
 from worker.storage.merger_state import read_merger_state
 
 
-def find_start_offsets(
+class Resumption(NamedTuple):
+    """Where a router goes on, and what it must know of the last reset."""
+
+    offsets: dict[Partition, int]
+    fates: Fates | None = None
+
+
+def find_resumption(context: Context, clients: Clients, partitions: list[Partition]) -> Resumption:
+    """Block to find where reading of `partitions` goes on."""
+    admin = context.admin
+    offsets = _find_start_offsets(context, clients, partitions)
+    reread = context.deployment.first_merger_state.reread
+    survey = Survey()
+    if any(offset < reread.ends.get(source_of(*at), 0) for at, offset in offsets.items()):
+        # Retention may have dropped records since the reset.
+        lost_until_ms = find_lost_until_ms(clients, admin, context.settings.input_topics())
+        reread = replace(reread, complete_from_ms=max(reread.complete_from_ms, lost_until_ms))
+        if reread.survey_range:
+            survey = read_survey(clients, admin, reread.survey_range)
+    fates = Fates(context.deployment.state.static, reread, survey) if reread.ends else None
+    return Resumption(offsets, fates)
+
+
+def find_lost_until_ms(clients: Clients, admin: Admin, topics: Iterable[str]) -> int:
+    """Block for the timestamp before which retention may have dropped an insert's delete.
+
+    A single partition loses an insert before its delete, so there it is NEVER.
+    """
+    logs = admin.watermarks(admin.partitions(topics))
+    lost_until_ms = NEVER
+    for partition, log in logs.items():
+        if log.start > 0 and len(logs) > 1:
+            first = next(read_range(clients, partition, log), None)
+            lost_until_ms = max(lost_until_ms, round(first.time_s * 1000) if first else FOREVER)
+    return lost_until_ms
+
+
+def _find_start_offsets(
     context: Context, clients: Clients, partitions: list[Partition]
 ) -> dict[Partition, int]:
     """Block to find the offset from which to read each of `partitions`."""
     admin = context.admin
+    reread = context.deployment.first_merger_state.reread
     starts = admin.committed(context.names.route_group, partitions, settled=True)
     watermarks = admin.watermarks(partitions)
     kept_s = {topic: _tombstones_kept_s(admin, topic) for topic in {at.topic for at in partitions}}
@@ -30,7 +76,10 @@ def find_start_offsets(
     for partition, (first, end) in watermarks.items():
         source, committed = source_of(*partition), starts.get(partition)
         known = [each for each in (committed, state.offsets.get(source)) if each is not None]
-        offset = max(known, default=first)
+        # After a reset, reading starts at the first record, and must get to where it was.
+        offset = max(known, default=min(first, reread.below.get(source, first)))
+        if partition.topic == context.names.requests:
+            offset = max(offset, first)  # Only what is applied is trimmed.
         _require_offset(context, partition, offset, Watermarks(first, end))
         if offset < end and source in state.read_at_ms:
             away_s = context.clock.time() - state.read_at_ms[source] / 1000

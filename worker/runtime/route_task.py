@@ -1,28 +1,30 @@
 """The route step on Kafka: input partitions in, blocks and rejects out, in one transaction."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from itertools import filterfalse
 
-import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from worker import logs
 from worker.decode.registry import RegistryUnavailable
+from worker.events import DELETE
 from worker.kafka.background import Steps, in_background, is_finished
 from worker.kafka.errors import log_or_raise
 from worker.kafka.group import GroupMember
 from worker.kafka.names import Partition
-from worker.kafka.reader import partition_of_message
+from worker.kafka.reader import Record, partition_of_message
 from worker.kafka.reconnecting import ReconnectingConsumer
 from worker.kafka.transactions import Transaction, TransactionalProducer
 from worker.pipeline.blocks import Block, Edits, source_of
-from worker.pipeline.route import clamp_times, edits_of, forgotten_hashes, route
+from worker.pipeline.route import Router, edits_of, forgotten_hashes
 from worker.runtime.context import Context
 from worker.runtime.intake import Intake, Rejected
+from worker.runtime.offset_monitor import EndOffsets
+from worker.runtime.resume import Resumption
 from worker.storage.codec import pack
 from worker.storage.forgets import Forgets
+from worker.storage.requests import read_removals
 
 _RECORDS_IN_BATCH = 5000
 _FIRST_RECORD_BYTES = 80_000  # The size that a record is taken to have until one has been read.
@@ -42,11 +44,11 @@ class RouteTask:
         member: GroupMember,
         consumer: ReconnectingConsumer,
         producer: TransactionalProducer,
-        find_start_offsets: Callable[[list[Partition]], dict[Partition, int]],
+        find_resumption: Callable[[list[Partition]], Resumption],
     ) -> None:
         self._context, self._clock = context, context.clock
         self._member, self._consumer, self._producer = member, consumer, producer
-        self._find_start_offsets = find_start_offsets
+        self._find_resumption = find_resumption
         self._static, self._dynamic = context.deployment.state.static, context.deployment.dynamic
         self._intake = Intake(context.settings, self._static.metric)
         self._record_bytes = _FIRST_RECORD_BYTES
@@ -72,6 +74,7 @@ class RouteTask:
         if self._seeking:
             return False
         ends = self._context.monitor.newest
+        self._note_ends(ends)
         is_paused = ends.backlog > _MOST_BACKLOG + _BACKLOG_FOR_INPUT * len(ends.inputs)
         is_busy = not is_paused and self._read()
         self._context.metrics.intake_paused.set(is_paused or bool(self._undecoded))
@@ -92,8 +95,7 @@ class RouteTask:
         self._assignment = dict(self._member.assignment)
         self._positions: dict[Partition, int] = {}
         self._sent_positions: dict[Partition, int] = {}
-        self._read_to_ms: dict[Partition, int] = {}
-        self._edits: list[Edits] = []
+        self._start_router(Resumption({}))
         self._rejected: list[Rejected] = []
         self._read_bytes = 0
         self._undecoded: list[Message] = []
@@ -101,12 +103,25 @@ class RouteTask:
 
     def _seek(self) -> Steps[None]:
         partitions = list(self._assignment)
-        self._positions = yield from in_background(
-            lambda: self._find_start_offsets(partitions), "finding the input's offsets"
+        resumption = yield from in_background(
+            lambda: self._find_resumption(partitions), "finding the input's offsets"
         )
+        self._positions = resumption.offsets
+        self._start_router(resumption)
         self._consumer.client.assign(
             [TopicPartition(*partition, start) for partition, start in self._positions.items()]
         )
+
+    def _start_router(self, resumption: Resumption) -> None:
+        token = self._context.deployment.state.token
+        offsets = _by_source(resumption.offsets)
+        self._router = Router(self._static, self._dynamic, offsets, token, resumption.fates)
+        self._noted_ends: EndOffsets | None = None
+
+    def _note_ends(self, ends: EndOffsets) -> None:
+        if ends is not self._noted_ends:
+            self._noted_ends = ends
+            self._router.note_ends(_by_source(ends.inputs), int(ends.taken_s * 1000))
 
     def _read(self) -> bool:
         # Two batches fill a transaction, so fewer records are read at a time when they are large.
@@ -117,6 +132,11 @@ class RouteTask:
         self._undecoded = []
         errors = list(filter(Message.error, messages))
         records = list(filterfalse(Message.error, messages)) if errors else messages
+        requests = []
+        topic = self._context.names.requests
+        if topic in set(map(Message.topic, records)):
+            requests = [each for each in records if each.topic() == topic]
+            records = [each for each in records if each.topic() != topic]
         try:
             batches = self._intake.take(records)
         except RegistryUnavailable:
@@ -125,10 +145,11 @@ class RouteTask:
         self._decoded_at = self._clock.monotonic()
         for batch in batches:
             columns = batch.sources, batch.offsets, batch.timestamps_ms
-            self._edits.append(self._clamped(edits_of(self._static, batch.events, *columns)))
+            self._add(edits_of(self._static, batch.events, *columns))
             self._rejected += batch.rejected
-            for partition, (offset, timestamp_ms) in batch.last_records.items():
-                self._positions[partition], self._read_to_ms[partition] = offset + 1, timestamp_ms
+            self._positions |= batch.positions
+        if requests:
+            self._add_requests(requests)
         is_full = len(messages) >= batch_size
         if records:
             self._context.metrics.input_age.since(self._clock.time())
@@ -137,12 +158,22 @@ class RouteTask:
             self._handle_error(message)
         return is_full
 
-    def _clamped(self, edits: Edits) -> Edits:
-        now_us = round(self._clock.time() * 1e6)
-        if ahead := clamp_times(edits, self._dynamic.clock_skew_ms, now_us):
+    def _add(self, edits: Edits) -> None:
+        if ahead := self._router.add(edits, round(self._clock.time() * 1000)):
             self._context.metrics.clamped_times.inc(ahead)
             logs.warn("inserts have times in the future, and count as sent now", inserts=ahead)
-        return edits
+
+    def _add_requests(self, messages: list[Message]) -> None:
+        partition = partition_of_message(messages[0])
+        records = [
+            Record(each.offset() or 0, each.timestamp()[1] / 1000, each.value())
+            for each in messages
+        ]
+        edits, causes = read_removals(self._static.metric, partition, records)
+        self._add(edits)
+        self._rejected += (Rejected(*partition, *each, True) for each in causes.items())
+        self._positions[partition] = records[-1].offset + 1
+        self._count_bytes(messages)
 
     def _count_bytes(self, records: list[Message]) -> None:
         sample = records[:: len(records) // 16 + 1]
@@ -162,8 +193,10 @@ class RouteTask:
 
     def _send(self) -> None:
         names, metrics = self._context.names, self._context.metrics
-        edits, rejected = Edits.joined(self._edits) if self._edits else None, self._rejected
-        self._edits, self._rejected, self._read_bytes = [], [], 0
+        edits = self._router.take_edits()
+        rejected = self._rejected
+        self._rejected = []
+        self._read_bytes = 0
         self._sent_at, self._sent_positions = self._clock.monotonic(), dict(self._positions)
 
         transaction = Transaction()
@@ -171,7 +204,7 @@ class RouteTask:
         for shard, block in self._blocks(edits):
             transaction.put(Partition(names.routed, shard), pack(block))
         if edits:
-            for forgets in Forgets.in_pieces(forgotten_hashes(self._static, edits)):
+            for forgets in self._forgets_of(edits):
                 transaction.put(Partition(names.forgets), pack(forgets))
         transaction.put(Partition(names.rejects), (each.json() for each in rejected))
         if not self._producer.commit(transaction, self._member):
@@ -181,29 +214,21 @@ class RouteTask:
             metrics.unreadable_removals.inc(sum(each.maybe_removal for each in rejected))
             logs.warn("records were rejected", see=names.rejects, cause=rejected[0].cause)
 
-    def _blocks(self, edits: Edits | None) -> Iterator[tuple[int, Block]]:
-        template = self._block_template()
-        assign_from = self._context.deployment.first_merger_state.assign_from
-        if edits and (is_reread := edits.are_below(assign_from)).any():
-            first = replace(template, offsets={}, read_to_ms={}, is_reread=True)
-            yield from route(self._static, edits.take(np.flatnonzero(is_reread)), first)
-            edits = edits.take(np.flatnonzero(~is_reread))
-        yield from route(self._static, edits, template)
+    def _blocks(self, edits: Edits | None) -> list[tuple[int, Block]]:
+        context = self._context
+        sources = list(_by_source(context.monitor.newest.inputs | self._positions))
+        now_ms = round(self._clock.time() * 1000)
+        assign_from = context.deployment.first_merger_state.assign_from
+        self._noted_ends = None  # The offsets that are now sent may have reached them.
+        return self._router.blocks(edits, _by_source(self._positions), sources, now_ms, assign_from)
 
-    def _block_template(self) -> Block:
-        ends, now_ms = self._context.monitor.newest, round(self._clock.time() * 1000)
-        read_to_ms = {at: min(time_ms, now_ms) for at, time_ms in self._read_to_ms.items()}
-        for partition, position in self._positions.items():
-            if position >= ends.inputs.get(partition, position + 1):
-                read_to_ms[partition] = int(ends.taken_s * 1000)
-        return Block(
-            now_ms,
-            self._dynamic,
-            token=self._context.deployment.state.token,
-            sources=[source_of(*partition) for partition in ends.inputs.keys() | self._positions],
-            offsets={source_of(*at): offset for at, offset in self._positions.items()},
-            read_to_ms={source_of(*at): time_ms for at, time_ms in read_to_ms.items()},
-        )
+    def _forgets_of(self, edits: Edits) -> list[Forgets]:
+        """What a reset must know of these edits, whatever else is left of them by then."""
+        records = list(Forgets.of_hashes(forgotten_hashes(self._static, edits)))
+        is_requested = edits.sources == source_of(self._context.names.requests, 0)
+        if (edits.ops[is_requested] == DELETE).any():
+            records.append(Forgets(has_requested_deletes=True))
+        return records
 
     def _report_lag(self) -> None:
         if self._clock.monotonic() - self._reported_at < _COMMIT_EVERY_S:
@@ -213,3 +238,7 @@ class RouteTask:
         for partition, position in self._positions.items():
             lag = max(0, ends.get(partition, 0) - position)
             self._context.metrics.input_lag.labels(*partition).set(lag)
+
+
+def _by_source(offsets: dict[Partition, int]) -> dict[int, int]:
+    return {source_of(*partition): offset for partition, offset in offsets.items()}

@@ -24,7 +24,7 @@ from worker.probes import Health
 from worker.runtime.context import Context, Deployment
 from worker.runtime.garbage import periodic_collection
 from worker.runtime.offset_monitor import POLL_EVERY_S, OffsetMonitor
-from worker.runtime.resume import find_start_offsets
+from worker.runtime.resume import find_resumption
 from worker.runtime.route_task import RouteTask
 from worker.runtime.task_manager import TaskManager
 from worker.runtime.trimmer import LogTrimmer
@@ -57,7 +57,7 @@ class Worker:
         # The demo stores no state, and its broker gives no true append time.
         clock = BrokerClock(is_local=not deployment.state.token)
         metrics.now_s = clock.time
-        topics = settings.input_topics()
+        topics = [*settings.input_topics(), names.requests]
         monitor = OffsetMonitor(admin, names, topics, shards, latency_s, clock.time)
         trimmer = LogTrimmer(admin, schedule)
         self._context = Context(
@@ -141,13 +141,14 @@ class Worker:
         consumer = opened(clients.reconnecting_consumer())
         reader = opened(LogReader(clients, _FETCH_WAIT_MS))
         restore_reader = opened(LogReader(clients))
-        routing = opened(GroupMember(clients, names.route_group, context.settings.input_topics()))
+        inputs = [*context.settings.input_topics(), names.requests]
+        routing = opened(GroupMember(clients, names.route_group, inputs))
         sharding = opened(GroupMember(clients, names.shard_group, [names.routed]))
         merging = opened(GroupMember(clients, names.merge_group, [names.merges]))
-        start_offsets = partial(find_start_offsets, context, clients)
+        resumption = partial(find_resumption, context, clients)
 
         def new_router() -> RouteTask:
-            return RouteTask(self._context, routing, consumer, producer, start_offsets)
+            return RouteTask(self._context, routing, consumer, producer, resumption)
 
         tasks = TaskManager(context, sharding, merging, reader, restore_reader, producer)
         return [routing, sharding, merging], new_router, tasks

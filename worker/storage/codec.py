@@ -1,7 +1,8 @@
 """The format of every record on Shoal's internal topics: versioned, checksummed MessagePack.
 
 A record is `SHOAL`, the version (uint8), a CRC-32 of the rest, the chunk's number and the count of
-chunks (uint32 each, little-endian), and that chunk of one MessagePack value.
+chunks (uint32 each, little-endian), and that chunk of one MessagePack value. From version 3 on,
+the CRC starts from the version, so that a damaged version is noticed too.
 """
 
 import struct
@@ -12,9 +13,9 @@ import msgspec
 
 from worker.errors import UnreadableError
 from worker.serialization import decode_array, encode
-from worker.storage import version1
+from worker.storage import migrations
 
-VERSION = 2
+VERSION = 3
 CHUNK_BYTES = 900_000
 
 _MAGIC = b"SHOAL"
@@ -30,7 +31,7 @@ def pack(value: object) -> list[bytes]:
     records = []
     for number, start in enumerate(starts):
         header, chunk = _CHUNK.pack(number, len(starts)), payload[start : start + CHUNK_BYTES]
-        checksum = zlib.crc32(chunk, zlib.crc32(header))
+        checksum = zlib.crc32(chunk, zlib.crc32(header, VERSION))
         records.append(b"".join([_FRAME.pack(_MAGIC, VERSION, checksum), header, chunk]))
     return records
 
@@ -59,11 +60,9 @@ class Unpacker(Generic[Value]):
         chunks, self._chunks = self._chunks, []
         payload = chunks[0] if count == 1 else b"".join(chunks)
         try:
-            return (
-                version1.decode(payload, self._kind)
-                if version == 1
-                else self._decoder.decode(payload)
-            )
+            if version < VERSION:
+                return migrations.decode(payload, version, self._kind)
+            return self._decoder.decode(payload)
         except msgspec.DecodeError:
             raise UnreadableError("is damaged: it does not have the expected fields") from None
 
@@ -77,6 +76,6 @@ def _checked(record: bytes) -> tuple[int, memoryview]:
             f"has the newer format {version}, and this Shoal reads up to {VERSION}: upgrade it"
         )
     body = memoryview(record)[_FRAME.size :]
-    if version == 0 or zlib.crc32(body) != checksum:
+    if version == 0 or zlib.crc32(body, version if version >= 3 else 0) != checksum:
         raise UnreadableError("is damaged: its checksum is wrong")
     return version, body

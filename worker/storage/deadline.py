@@ -13,7 +13,7 @@ from typing import NamedTuple
 class SegmentTimes(NamedTuple):
     """How long the brokers keep a segment open, and how long they take to delete it."""
 
-    log_roll_s: float = 0  # segment.ms of NAME.routed and NAME.assignments
+    log_roll_s: float = 0  # segment.ms of NAME.routed, NAME.requests and NAME.assignments
     roll_s: float = 0  # segment.ms of the other topics that hold points
     file_delete_s: float = 0  # file.delete.delay.ms
 

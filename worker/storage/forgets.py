@@ -1,31 +1,70 @@
-"""The log of all that was ever forgotten, which outlives a reset."""
+"""The topic `NAME.forgets`: what must outlive a reset, so that removed points stay removed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from algorithms.core.arrays import Array
-from worker.kafka.admin import Admin
+from worker.kafka.admin import Admin, Watermarks
 from worker.kafka.clients import Clients
 from worker.kafka.names import Partition
+from worker.pipeline.reread import Survey
 from worker.storage.log import read_values
 
-_HASHES_IN_RECORD = 50_000
+_NUMBERS_IN_RECORD = 5000
 
 
 @dataclass(frozen=True)
 class Forgets:
-    hashes: Array
+    """One record of the topic. It must fit one, since the records of several routers interleave."""
+
+    # Keyed hashes of forgotten ids and subjects, and from a reset those of the shards' bars.
+    hashes: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    # A delete has come by `NAME.requests`, which is trimmed, so no replay will see it again.
+    has_requested_deletes: bool = False
+    survey: Survey | None = None  # A piece of a reset's.
 
     @classmethod
-    def in_pieces(cls, hashes: Array) -> Iterator["Forgets"]:
-        """Each fits one record, since the records of several routers interleave."""
-        for start in range(0, len(hashes), _HASHES_IN_RECORD):
-            yield cls(hashes[start : start + _HASHES_IN_RECORD])
+    def of_hashes(cls, hashes: Array) -> Iterator["Forgets"]:
+        return (cls(piece) for piece in _pieces(hashes))
+
+    @classmethod
+    def of_survey(cls, survey: Survey) -> Iterator["Forgets"]:
+        for source, offsets in survey.live.items():
+            yield from (cls(survey=Survey(live={source: piece})) for piece in _pieces(offsets))
+        for rows in survey.deletes:
+            yield from (cls(survey=Survey(deletes=[piece])) for piece in _pieces(rows))
 
 
 def read_forgets(clients: Clients, admin: Admin, end: int) -> Array:
     """Block to read the hashes below the offset `end`."""
-    records = read_values(clients, admin, Partition(clients.names.forgets), Forgets, end)
+    records = _read(clients, admin, Watermarks(0, end))
     return np.concatenate([np.zeros(0, np.uint64), *(record.hashes for record in records)])
+
+
+def read_survey(clients: Clients, admin: Admin, offsets: tuple[int, int]) -> Survey:
+    """Block to read what one reset has written at these offsets."""
+    live: dict[int, list[Array]] = {}
+    deletes = []
+    for piece in filter(
+        None, (each.survey for each in _read(clients, admin, Watermarks(*offsets)))
+    ):
+        deletes += piece.deletes
+        for source, own in piece.live.items():
+            live.setdefault(source, []).append(own)
+    return Survey({source: np.concatenate(each) for source, each in live.items()}, deletes)
+
+
+def has_requested_deletes(clients: Clients, admin: Admin) -> bool:
+    """Block to tell whether any delete has ever come by `NAME.requests`."""
+    return any(record.has_requested_deletes for record in _read(clients, admin, None))
+
+
+def _read(clients: Clients, admin: Admin, offsets: Watermarks | None) -> Iterator[Forgets]:
+    return read_values(clients, admin, Partition(clients.names.forgets), Forgets, offsets)
+
+
+def _pieces(numbers: Array) -> Iterator[Array]:
+    starts = range(0, len(numbers), _NUMBERS_IN_RECORD)
+    return (numbers[start : start + _NUMBERS_IN_RECORD] for start in starts)

@@ -12,12 +12,17 @@ from worker.storage.codec import Unpacker, Value
 
 
 def read_values(
-    clients: Clients, admin: Admin, partition: Partition, kind: type[Value], end: int | None = None
+    clients: Clients,
+    admin: Admin,
+    partition: Partition,
+    kind: type[Value],
+    offsets: Watermarks | None = None,
 ) -> Iterator[Value]:
-    """Block to yield all that a partition holds now, or holds below `end`."""
-    start, log_end = admin.watermarks([partition])[partition]
-    unpacker, wanted = Unpacker(kind), Watermarks(start, log_end if end is None else end)
-    for record in read_range(clients, partition, wanted):
+    """Block to yield all that a partition holds now, or holds at `offsets`."""
+    unpacker = Unpacker(kind)
+    for record in read_range(
+        clients, partition, offsets or admin.watermarks([partition])[partition]
+    ):
         with stopping_if_unreadable(partition, record):
             value = unpacker.feed(record.value)
         if value is not None:

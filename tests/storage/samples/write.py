@@ -3,6 +3,7 @@
 usage: python -m tests.storage.samples.write
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -41,7 +42,7 @@ def sample(metric):
         ConfigRecord(create=StateConfig("old", rig.static, rig.config, 0)),
         ConfigRecord(reset_from=state),
         ConfigRecord(is_reset_done=True),
-        ConfigRecord(create=StateConfig("new", rig.static, rig.config, 1)),
+        ConfigRecord(create=StateConfig("new", rig.static, replace(rig.config, version=2), 1)),
         ConfigRecord(inputs={"in": "its-id", "later": None}),
     ]
     return {

@@ -6,7 +6,7 @@ measured to take at their peak: while they are replaced, checkpointed and built 
 """
 
 import os
-import resource
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,11 +23,13 @@ from worker.pipeline.store.groups import GroupIndex
 
 _MOST_POINTS = 50_000_000  # In one shard, however much memory there is.
 _WORKER_BYTES = 512 << 20  # The interpreter, the compiled kernels and the Kafka clients' buffers.
+_UNKNOWN_MEMORY_BYTES = 8 << 30  # Windows has none of the calls that tell it.
 _POINTS_SHARE = 0.9  # Of the rest. What is left is for remembered removals.
 
 _POINT_BYTES = 300  # A point's row in the tables, indexes and models.
 # Ids and vertices lie in buffers that grow by half, and are copied when they are full.
 _BUFFER_COPIES = 3
+_RECORD_BYTES = 24  # With `append`, each vertex has the place and the timestamp of its record.
 # With a small radius, each point is a micro-cluster, whose vector is also in summaries and merges.
 _MICRO_CLUSTER_BYTES = 700
 _MICRO_CLUSTER_VECTORS = 3
@@ -102,6 +104,10 @@ def shard_bytes(shards: int) -> int:
 
 def memory_limit(root: Path = Path("/")) -> int:
     """The least of the machine's memory, `ulimit -m`, and the limits of this process's cgroups."""
+    if sys.platform == "win32":
+        return _UNKNOWN_MEMORY_BYTES
+    import resource
+
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     limits.append(resource.getrlimit(resource.RLIMIT_RSS)[0])
     for file in _cgroup_limit_files(root):
@@ -136,7 +142,7 @@ def _point_bytes(
     stored_bytes = vector_bytes + (16 if metric.is_geo else 0)  # Degrees are kept as given.
     geometry = points * stored_bytes * 3 // 2
     if metric.has_paths:
-        geometry = vertices * stored_bytes * _BUFFER_COPIES
+        geometry = vertices * (stored_bytes * _BUFFER_COPIES + config.appends * _RECORD_BYTES)
     tables = 2 if config.has_groups else 1  # A large group has a copy of its points.
     charge = points * _POINT_BYTES + tables * (id_bytes * _BUFFER_COPIES + geometry)
     if "denstream" in config.models:

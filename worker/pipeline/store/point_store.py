@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from algorithms.core.arrays import Array, Ragged, grown
 from algorithms.core.table import NO_SLOT, PointTable
-from worker.events import INSERT
-from worker.pipeline.blocks import Edits
-from worker.pipeline.config import NO_WINDOW, DynamicConfig, StaticConfig
-from worker.pipeline.route import id_hashes
+from worker.events import DELETE, INSERT
+from worker.pipeline.blocks import NEW, NO_SUBJECT, WAS_LIVE, Edits, id_hashes, id_key
+from worker.pipeline.config import NO_WINDOW, StaticConfig
 from worker.pipeline.store.archive import TombstoneArchive
 from worker.pipeline.store.capacity import MemoryUsage
 from worker.pipeline.store.groups import NO_NUMBER, GroupIndex
 from worker.pipeline.store.heap import Heap, push_all
 from worker.pipeline.store.ordering import (
+    LOST,
+    SINCE_RESET,
     EditBatch,
     Limits,
     Outcomes,
@@ -26,7 +27,7 @@ from worker.pipeline.store.ordering import (
 )
 from worker.pipeline.store.subjects import SubjectIndex, add_subjects
 from worker.pipeline.store.tombstones import NEVER, Tombstones, add_deletes, forget_rows, is_crowded
-from worker.pipeline.store.trajectories import join_trajectories, stored_vertices
+from worker.pipeline.store.trajectories import OFFSET, SOURCE, TIMESTAMP, Trajectories
 
 # The tables of tombstones, which remember removals.
 BY_RANK = "rank"  # Deleted ids, hashed with the seed.
@@ -38,6 +39,8 @@ _NO_TEXTS = Ragged.of_texts([])
 
 @dataclass(frozen=True)
 class StoredPoints:
+    """Live points as a checkpoint holds them."""
+
     ids: Ragged
     geometry: list[Array]
     times_us: Array
@@ -47,6 +50,8 @@ class StoredPoints:
     sources: Array
     offsets: Array
     timestamps_ms: Array
+    was_live: Array | None = None
+    vertex_records: Ragged | None = None
 
 
 class PointStore:
@@ -59,6 +64,9 @@ class PointStore:
         self.groups = GroupIndex(config.secret)
         self.usage = MemoryUsage(self.table, self.groups)
         self.sources, self.offsets, self._timestamps_ms = (np.zeros(0, np.int64) for _ in range(3))
+        self._was_live = np.zeros(0, np.bool_)
+        self._trajectories = Trajectories(self.table)
+        self._id_key = np.frombuffer(id_key(config), "<u8")
         self.watermark_ms = NEVER
         self._window_us = NO_WINDOW
         self._clock_us, self._expired = np.array([NEVER]), np.array([0])
@@ -91,22 +99,90 @@ class PointStore:
         if clock_us is not None:
             self._clock_us[0] = max(self._clock_us[0], clock_us)
 
+    def hold_timestamps(self, now_ms: int) -> None:
+        """Let no stored point be stamped later than `now_ms`."""
+        np.minimum(self._timestamps_ms, now_ms, out=self._timestamps_ms)
+
     def apply(
-        self, edits: Edits | None, config: DynamicConfig, clock_us: int | None
+        self, edits: Edits | None, limits: Limits, clock_us: int | None = None
     ) -> tuple[Outcomes | None, int]:
         """Carry out the edits, advance the clock, and count the points that left the window."""
-        limits = self._limits(replace(config, max_points=self.usage.most_points(config, edits)))
         results = self._apply_edits(edits, limits) if edits else None
         if results is None:
             self.table.begin(_NO_TEXTS, additions=0, vertices=0)
             self.groups.begin(_NO_TEXTS)
         self.advance_clock(clock_us)
-        while self._window_us != NO_WINDOW and not expire(self._arrays(), limits):
-            self._grow_tombstones()
+        if self._window_us != NO_WINDOW:
+            expire(self._arrays(), limits)
         self.groups.end(self.table.journal)
         self.usage.follow(self.table.journal)
-        expired, self._expired[0] = int(self._expired[0]), 0
+        self._trajectories.drop_removed()
+        expired = int(self._expired[0])
+        self._expired[0] = 0
         return results, expired
+
+    def cut_trajectories(self, edits: Edits, results: Outcomes, limits: Limits) -> Outcomes | None:
+        """Remove the earlier vertices of trajectories that these deletes lost to, in a new batch.
+
+        None if there are none, and so no batch was begun.
+        """
+        if not (limits.appends and (firsts := self._first_kept_vertices(edits, results, limits))):
+            return None
+        slots = np.array(list(firsts))
+        offsets = self.offsets[slots]
+        vertices = self.table.store.read(slots)
+        kept_vertices = []
+        kept_records = []
+        for row, (slot, first) in enumerate(firsts.items()):
+            records = self._trajectories.records_of(slot)
+            if (records[first:, SOURCE] == self.sources[slot]).all():
+                offsets[row] = records[first, OFFSET]  # The record that a reset begins with.
+            kept_vertices.append(vertices.row(row)[first:])
+            kept_records.append(records[first:])
+        lengths = np.array(list(map(len, kept_records)))
+        replacements = Edits(
+            sources=self.sources[slots],
+            offsets=offsets,
+            ops=np.full(len(slots), INSERT, np.uint8),
+            ids=self.table.ids(slots),
+            subjects=self.subjects.owners(slots),
+            points=Ragged.of_lengths(np.concatenate(kept_vertices), lengths),
+            times_us=self.table.times_us[slots],
+            requests=Ragged.of_texts([""] * len(slots)),
+            groups=self.groups.names(slots),
+            timestamps_ms=self._timestamps_ms[slots],
+            stream_times_us=np.full(len(slots), NEVER),
+            fates=np.where(self._was_live[slots], WAS_LIVE, NEW).astype(np.uint8),
+        )
+        cuts, _ = self.apply(replacements, limits._replace(appends=False, clock_step_us=0))
+        slots = self.table.slots(replacements.ids)
+        kept = Ragged.of_lengths(np.concatenate(kept_records), lengths)
+        self._trajectories.load(slots, kept.emptied(slots == NO_SLOT))
+        return cuts
+
+    def _first_kept_vertices(
+        self, edits: Edits, results: Outcomes, limits: Limits
+    ) -> dict[int, int]:
+        """By slot, how many of its trajectory's vertices were sent before a delete that lost."""
+        firsts: dict[int, int] = {}
+        for row in np.flatnonzero((results.outcomes == LOST) & (edits.ops == DELETE)).tolist():
+            if edits.subjects[row] == NO_SUBJECT:
+                slots = self.table.slots(edits.ids.take(np.array([row])))
+            else:
+                is_named = self.subjects.hashes == edits.subjects[row]
+                slots = np.flatnonzero(is_named & self.table.live)
+            limit_ms = edits.timestamps_ms[row] + limits.clock_skew_ms
+            for slot in slots[slots != NO_SLOT].tolist():
+                records = self._trajectories.records_of(slot)[:-1]
+                is_earlier = np.where(
+                    records[:, SOURCE] == edits.sources[row],
+                    records[:, OFFSET] < edits.offsets[row],
+                    records[:, TIMESTAMP] <= limit_ms,
+                )
+                beaten = np.flatnonzero(is_earlier)
+                if len(beaten) and (edits.fates[row] == NEW or not self._was_live[slot]):
+                    firsts[slot] = max(firsts.get(slot, 0), int(beaten[-1]) + 1)
+        return firsts
 
     def archive_tombstones(self) -> None:
         table = self._tombstones[BY_RANK]
@@ -143,6 +219,8 @@ class PointStore:
             sources=self.sources[slots],
             offsets=self.offsets[slots],
             timestamps_ms=self._timestamps_ms[slots],
+            was_live=self._was_live[slots],
+            vertex_records=self._trajectories.dump(slots),
         )
 
     def load_points(self, points: StoredPoints) -> Array:
@@ -153,6 +231,9 @@ class PointStore:
         self.table.times_us[slots] = points.times_us
         self.sources[slots], self.offsets[slots] = points.sources, points.offsets
         self._timestamps_ms[slots] = points.timestamps_ms
+        self._was_live[slots] = False if points.was_live is None else points.was_live
+        if points.vertex_records:
+            self._trajectories.load(slots, points.vertex_records)
         self.groups.assign(slots, self.groups.begin(points.groups, limit=math.inf))
         self.groups.end(slots)
         self.usage.follow(slots)
@@ -165,27 +246,35 @@ class PointStore:
         additions = int(np.count_nonzero(edits.ops == INSERT))
         vertices = len(edits.points.values)
         if limits.appends:
-            vertices = 2 * vertices + stored_vertices(self.table, edits.ids)
+            vertices = 2 * vertices + self._trajectories.count_vertices(edits.ids)
         hashed = self.table.begin(edits.ids, additions, vertices)
         groups, is_insert = self.groups.begin(edits.groups), ~edits.is_removal
         self._follow_capacity()
-        self._recall_tombstones(hashed.ranks[is_insert], edits.timestamps_ms[is_insert])
+        ranks = hashed.ranks[is_insert]
+        timestamps_ms = edits.timestamps_ms[is_insert]
+        if limits.is_rereading:
+            ranks = np.concatenate([ranks, ranks ^ SINCE_RESET])
+            timestamps_ms = np.full(len(ranks), NEVER)
+        self._recall_tombstones(ranks, timestamps_ms)
         batch = EditBatch(
             hashed=hashed,
             id_hashes=id_hashes(self._config, edits.ids),
             ops=edits.ops,
             subjects=edits.subjects,
+            has_request=edits.requests.lengths > 0,
             is_over_group_limit=groups == NO_NUMBER,
             vertex_counts=edits.points.lengths,
             times_us=edits.times_us,
+            stream_times_us=edits.stream_times_us,
             sources=edits.sources,
             offsets=edits.offsets,
             timestamps_ms=edits.timestamps_ms,
+            fates=edits.fates,
         )
-        slots, replaced = np.full((2, len(edits)), NO_SLOT, np.int32)
+        slots, replaced, extended = np.full((3, len(edits)), NO_SLOT, np.int32)
         outcomes = np.zeros(len(edits), np.uint8)
         clocks_us = np.zeros(len(edits), np.int64)
-        results = Outcomes(outcomes, slots, replaced, np.zeros_like(slots), clocks_us)
+        results = Outcomes(outcomes, slots, replaced, extended, np.zeros_like(slots), clocks_us)
         done = 0
         while (done := apply_edits(self._arrays(), limits, batch, results, done)) < len(edits):
             self._grow_tombstones()
@@ -194,7 +283,9 @@ class PointStore:
         self.groups.assign(slots[accepted], groups[accepted])
         if limits.appends:
             rows = accepted[batch.vertex_counts[accepted] > 0]
-            join_trajectories(self.table, self.subjects.hashes, slots[rows], replaced[rows])
+            timestamps_ms = self._timestamps_ms[slots[rows]]
+            records = np.column_stack([edits.sources[rows], edits.offsets[rows], timestamps_ms])
+            self._trajectories.join(slots[rows], extended[rows], records)
         return results
 
     def _recall_tombstones(self, ranks: Array, timestamps_ms: Array) -> None:
@@ -221,17 +312,15 @@ class PointStore:
             timestamps_ms=self._timestamps_ms,
             sources=self.sources,
             offsets=self.offsets,
+            was_live=self._was_live,
             subjects=self.subjects,
             heap=self._heap(),
             by_rank=self._tombstones[BY_RANK],
             by_secret=self._tombstones[BY_SECRET],
+            id_key=self._id_key,
             clock_us=self._clock_us,
             expired=self._expired,
         )
-
-    def _limits(self, config: DynamicConfig) -> Limits:
-        own = config.clock_skew_ms, config.delete_memory_ms, config.max_points, config.appends
-        return Limits(*own, self._window_us, self.watermark_ms)
 
     def _grow_tombstones(self) -> None:
         for kind, tombstones in self._tombstones.items():
@@ -244,6 +333,7 @@ class PointStore:
             self.sources = grown(self.sources, capacity)
             self.offsets = grown(self.offsets, capacity)
             self._timestamps_ms = grown(self._timestamps_ms, capacity)
+            self._was_live = grown(self._was_live, capacity)
             self.subjects = self.subjects.grown(self.table.live)
             self.groups.grow(capacity)
         if self._window_us != NO_WINDOW:

@@ -15,6 +15,11 @@ FOREVER = 1 << 62
 # highest limit from any other partition. A row expires when the watermark passes EXPIRY.
 HASH, LIMIT, SOURCE, OTHER_LIMIT, EXPIRY = range(5)
 _EMPTY = 0
+# A bar keeps out the inserts of one id that name no subject, because a forget of its subject has
+# removed it. Its hash is the id's with this bit flipped. Its SOURCE is the complement of the bits
+# of the id's rank that choose the shard, which makes it negative and lets a reshard place it.
+_BAR = np.uint64(2)
+SHARD_BITS = np.uint64((1 << 20) - 1)
 _LEAST_ROWS = 1024
 
 
@@ -81,7 +86,7 @@ def add_delete(
     expiry_ms: int,
     watermark_ms: int,
 ) -> None:
-    if expiry_ms < watermark_ms:
+    if expiry_ms <= watermark_ms:
         return
     row = tombstones.rows[_find_row(tombstones, hash_)]
     if row[HASH] == _EMPTY or row[EXPIRY] < watermark_ms:
@@ -97,15 +102,27 @@ def add_delete(
 
 
 @step
-def add_forget(tombstones: Tombstones, hash_: np.uint64) -> None:
+def add_forget(tombstones: Tombstones, hash_: np.uint64, source: int | np.int64 = FOREVER) -> None:
     row = tombstones.rows[_find_row(tombstones, hash_)]
     tombstones.used[0] += row[HASH] == _EMPTY
-    row[HASH], row[LIMIT], row[OTHER_LIMIT], row[EXPIRY] = (
-        np.int64(hash_),
-        FOREVER,
-        FOREVER,
-        FOREVER,
-    )
+    row[HASH] = np.int64(hash_)
+    row[SOURCE] = source
+    row[LIMIT] = row[OTHER_LIMIT] = row[EXPIRY] = FOREVER
+
+
+@step
+def is_forgotten(tombstones: Tombstones, hash_: np.uint64) -> bool:
+    return tombstones.rows[_find_row(tombstones, hash_), LIMIT] == FOREVER
+
+
+@step
+def add_bar(tombstones: Tombstones, id_hash: np.uint64, rank: np.uint64) -> None:
+    add_forget(tombstones, id_hash ^ _BAR, ~np.int64(rank & SHARD_BITS))
+
+
+@step
+def is_barred(tombstones: Tombstones, id_hash: np.uint64) -> bool:
+    return is_forgotten(tombstones, id_hash ^ _BAR)
 
 
 @step
@@ -141,3 +158,11 @@ def add_deletes(tombstones: Tombstones, rows: Array, watermark_ms: int) -> None:
         add_delete(tombstones, hash_, row[SOURCE], row[LIMIT], row[EXPIRY], watermark_ms)
         own = tombstones.rows[_find_row(tombstones, hash_)]
         own[OTHER_LIMIT] = max(own[OTHER_LIMIT], row[OTHER_LIMIT])
+
+
+@loop
+def find_limits(tombstones: Tombstones, hashes: Array, sources: Array, limits_ms: Array) -> None:
+    """Raise each limit to the latest timestamp at which that insert is dropped."""
+    for row in range(len(hashes)):
+        limit_ms = deleted_up_to_ms(tombstones, hashes[row], sources[row], NEVER)
+        limits_ms[row] = max(limits_ms[row], limit_ms)

@@ -1,4 +1,7 @@
-"""Opening format 1, which Shoal 0.1 wrote. Only the codec imports this."""
+"""Opening formats 1 and 2, which Shoal 0.1 and 0.2 wrote. Only the codec imports this.
+
+A value is upgraded from each format to the next. Fields that have a default need no step here.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,18 +10,26 @@ import msgspec
 import numpy as np
 
 from algorithms.core.arrays import Ragged
+from worker.pipeline.blocks import NEW
 from worker.serialization import decode_array, encode, encode_array, typed
 
 Value = TypeVar("Value")
 Fields = dict[str, Any]
 
 
-def decode(payload: Any, kind: type[Value]) -> Value | None:
-    """None for a summary, which is not needed: its shard sends a new one once it is restored."""
-    if kind.__name__ == "Summary":
+def decode(payload: Any, version: int, kind: type[Value]) -> Value | None:
+    """None for a summary of format 1. Its shard sends a new one once it is restored."""
+    name = kind.__name__
+    if version == 1 and name == "Summary":
         return None
     try:
-        return typed(_UPGRADES[kind.__name__](msgspec.msgpack.decode(payload)), kind)
+        fields = msgspec.msgpack.decode(payload)
+        if version == 1:
+            fields = _FROM_FORMAT_1[name](fields)
+        if name == "Block" and (edits := fields["edits"]):
+            new = np.full(len(decode_array(None, edits["ops"])), NEW, np.uint8)
+            edits |= {"stream_times_us": edits["times_us"], "fates": encode_array(new)}
+        return typed(fields, kind)
     except (KeyError, TypeError):
         raise msgspec.DecodeError from None
 
@@ -91,7 +102,7 @@ def _config_record(amendment: Fields) -> Fields:
     return amendment | {"reset_from": memory and _merger_state(memory)}
 
 
-_UPGRADES: dict[str, Callable[[Fields], Fields]] = {
+_FROM_FORMAT_1: dict[str, Callable[[Fields], Fields]] = {
     "Block": _block,
     "CheckpointPart": _checkpoint_part,
     "MergerState": _merger_state,
