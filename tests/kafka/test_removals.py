@@ -148,3 +148,16 @@ def test_a_late_delete_of_a_subject_removes_the_earlier_vertices(new_fleet):
         assert [each["point"] for each in exported(fleet)] == [[[2, 0], [3, 0]]]
         reset(fleet)
         fleet.start()
+
+
+def test_an_input_that_is_made_again_after_a_reset_is_read_as_new(fleet):
+    fleet.send([insert("a"), insert("b"), insert("c")])
+    fleet.start()
+    fleet.caught_up()
+    reset(fleet)
+    fleet.admin.delete(fleet.input)
+    fleet.create_input(1)
+    fleet.send([insert("x"), delete("x"), insert("y")])
+    fleet.start()
+
+    assert live_ids(fleet) == {"y"}

@@ -6,7 +6,7 @@ import msgspec
 import orjson
 import pytest
 
-from scripts.fleet import flush
+from scripts.fleet import centres, flush
 from tests.events import insert
 from tests.kafka.expect import clustered, exported, refusal
 from tests.storage.samples.record_topics import IN_CHECKPOINT, IN_LOG, INPUT, SETTINGS
@@ -63,3 +63,17 @@ def test_points_forgets_sequence_and_labels_carry_over(new_fleet, version):
         old, new = ({at["label"]: at[size] for at in s[model]["clusters"]} for s in (before, after))
         assert new == old
         assert old
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_reset_can_be_the_first_command_after_an_upgrade(new_fleet, version):
+    fleet = new_fleet(**SETTINGS)
+    restore_topics(fleet, version)
+    fleet.inputs = [INPUT]
+    new_input = fleet.create_input(1)
+    assert "whose records the input no longer has" in refusal(fleet.command("reset", "--yes"), 2)
+    assert fleet.command("reset", "--yes", "--lose-points").returncode == 0
+
+    fleet.start()
+    fleet.send([insert("p0"), insert("new", subject="p-owner-1"), insert("free")], new_input)
+    assert centres(fleet.caught_up()) == ["free"]

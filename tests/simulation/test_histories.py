@@ -101,7 +101,7 @@ class History:
             partitions,
             routers=rng.randint(1, partitions),
             shards=rng.choice([1, 1, 3]),
-            window_ms=rng.choice([0, 0, 2 * HOUR_MS]),
+            window_ms=rng.choice([0, 0, 0, 60_000, 2 * HOUR_MS]),
             appends=rng.random() < 0.3,
             has_groups=rng.random() < 0.3,
         )
@@ -195,14 +195,14 @@ class History:
             for insert in (world.sent[number] for number in numbers):
                 if insert.offset < world.starts[insert.partition]:
                     self.trimmed_away.add(insert.id)
-        world.reset(shards=self.rng.randint(1, 3), seed=self.rng.randrange(3))
+        survey = world.reset(shards=self.rng.randint(1, 3), seed=self.rng.randrange(3))
         if is_all_read and self.rng.random() < 0.5:
             self.read_all()
             after = world.live()
             for id_ in (before.keys() | after.keys()) - self.trimmed_away:
                 assert after.get(id_, [None])[-1] == before.get(id_, [None])[-1], id_
                 assert set(after.get(id_, ())) <= set(before.get(id_, ())), id_
-                assert not self.is_keyed or after.get(id_) == before.get(id_), id_
+                assert survey.mixed_trajectories or after.get(id_) == before.get(id_), id_
 
     def wake_stale_worker(self):
         """It has older settings, with a window that would drop every point."""

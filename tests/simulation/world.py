@@ -20,7 +20,7 @@ from worker.pipeline.repartition import repartition
 from worker.pipeline.reread import Fates, Reread, Survey, survey_shards
 from worker.pipeline.route import Router, edits_of, forgotten_hashes
 from worker.pipeline.shard import new_shard
-from worker.pipeline.store.tombstones import FOREVER, NEVER
+from worker.pipeline.store.tombstones import FOREVER
 from worker.storage.codec import Unpacker, pack
 
 START_MS = 1_800_000_000_000
@@ -152,7 +152,7 @@ class World:
             self.shards.append(self._loaded(checkpoint.numbered([header, *parts]), index))
         self._start_routers()
 
-    def reset(self, shards, seed):
+    def reset(self, shards, seed, is_damaged=False):
         """Only in a state that has been read again as far as the last reset had got."""
         reread, survey, bars = survey_shards(self.shards)
         self._forgets.append(bars)
@@ -162,11 +162,15 @@ class World:
             elif record.read_ms:
                 record.reset_ms = self.now_ms
         is_complete = len(self.logs) == 1 or not any(self.starts)
-        complete_from_ms = NEVER if is_complete else FOREVER
+        complete_from_ms = reread.complete_from_ms if is_complete else FOREVER
         self.static = replace(self.static, shards=shards, seed=seed)
         ends = dict(enumerate(map(len, self.logs)))
         reread = replace(reread, ends=ends, complete_from_ms=complete_from_ms, survey_range=(0, 0))
+        if is_damaged:
+            reread = Reread(ends, ends)
+            survey = Survey()
         self._begin(reread, survey)
+        return survey
 
     def _begin(self, reread, survey):
         self._fates = Fates(self.static, reread, survey)

@@ -32,7 +32,7 @@ def reset(yes: bool, lose_points: bool, settings: Settings) -> None:
                 "reset is needed. Give --lose-points to reset anyway"
             )
         if plan.reread.complete_from_ms > NEVER:
-            say("the input may have lost deletes, so only inserts known to be live will count")
+            say("points may have expired or lost their deletes, so only live ones return")
         if not yes:
             question = (
                 f"Drop the state of {settings.name} at {settings.bootstrap}? "

@@ -27,7 +27,7 @@ from worker.operations.snapshots import newest_snapshot
 from worker.operations.stored_state import Report, read_shards, require_stopped
 from worker.pipeline.blocks import partition_of, source_of
 from worker.pipeline.merge import MergerState
-from worker.pipeline.reread import Reread, survey_shards
+from worker.pipeline.reread import Reread, Survey, survey_shards
 from worker.pipeline.store.tombstones import FOREVER, NEVER
 from worker.runtime.resume import find_lost_until_ms
 from worker.storage.codec import pack
@@ -65,6 +65,7 @@ def plan_reset(
     """Block to read the state and the input. It changes nothing."""
     topics = settings.topics or stored.topics or list(stored.inputs or ())
     earlier = stored.first_merger_state.reread
+    earlier = earlier.for_topics(admin.ids(earlier.topic_ids))
     if not stored.inputs:  # No worker has run since the last reset.
         return ResetPlan(earlier, [], [])
     input_ = _read_input(clients, admin, stored, topics)
@@ -87,8 +88,7 @@ def plan_reset(
         else:
             if all(reread.below.get(source, 0) >= end for source, end in ends.items()):
                 survey = replace(survey, deletes=[])  # No unread insert is left for them.
-            # The first record is there so that the survey has a place even if it is empty.
-            records = [Forgets(), *Forgets.of_hashes(bars), *Forgets.of_survey(survey)]
+            records = [*Forgets.of_hashes(bars), *Forgets.of_survey(survey)]
 
     # Compaction removes an insert before the delete that has its key, but not from another topic.
     has_lost_deletes = input_.has_gaps and (survey is not None or len(topics) > 1)
@@ -100,12 +100,16 @@ def plan_reset(
         complete_from_ms = max(reread.complete_from_ms, find_lost_until_ms(clients, admin, topics))
     # The offsets of a topic that was made again mean other records.
     below = {at: offset for at, offset in reread.below.items() if offset <= ends.get(at, -1)}
-    reread = replace(reread, below=below, ends=ends, complete_from_ms=complete_from_ms)
+    topic_ids = admin.ids({clients.names.requests, *(at.topic for at in input_.logs)})
+    topic_ids = {topic: id_ for topic, id_ in topic_ids.items() if id_}
+    reread = replace(
+        reread, below=below, ends=ends, topic_ids=topic_ids, complete_from_ms=complete_from_ms
+    )
 
     losses = []
     if survey:
         appends = settings.mapping().append or bool(stored.dynamic and stored.dynamic.appends)
-        losses = _losses(survey.live, input_, reread, appends)
+        losses = _losses(survey, input_, appends)
     elif complete_from_ms > NEVER or any(log.start for log in input_.logs.values()):
         losses = [f"lose points that cannot be counted{failure}, as the input lacks records"]
     return ResetPlan(reread, losses, records)
@@ -197,28 +201,27 @@ def _reread_without_state(
     return replace(reread, clock_us=clock_us, expired_before_us=expired_before_us)
 
 
-def _losses(live: dict[int, Array], input_: _Input, reread: Reread, appends: bool) -> list[str]:
+def _losses(survey: Survey, input_: _Input, appends: bool) -> list[str]:
     """What reading the input again would not bring back."""
     kept = 0
     for partition, log in input_.logs.items():
-        offsets = live.get(source_of(*partition), np.zeros(0, np.int64))
+        offsets = survey.live.get(source_of(*partition), np.zeros(0, np.int64))
         is_kept = offsets >= log.start
         if partition in input_.present:
             is_kept &= np.isin(offsets, input_.present[partition])
-        # A point from format 1 has the offset -1. It comes back only from a complete input.
-        is_complete = log.start == 0 and reread.complete_from_ms == NEVER
+        # A point whose offset is not known is sure to come back only from a whole partition.
+        is_complete = log.start == 0 and not input_.has_gaps
         kept += int(np.count_nonzero(is_kept | ((offsets < 0) & is_complete)))
-    count = sum(map(len, live.values()))
+    count = sum(map(len, survey.live.values()))
     losses = []
     if kept < count:
         losses.append(
             f"lose {count - kept:,} of {count:,} points, whose records the input no longer has"
         )
-    # Only the offset of a trajectory's first vertex in its last partition is stored.
-    is_trimmed = bool(input_.former) or any(log.start for log in input_.logs.values())
-    has_several = len(input_.logs) + len(input_.former) > 1
-    if appends and kept and (input_.has_gaps or (is_trimmed and has_several)):
+    if appends and kept and input_.has_gaps:  # Only a trajectory's first record is looked for.
         losses.append(f"risk vertices of {kept:,} trajectories, as the input lacks records")
+    elif (mixed := survey.mixed_trajectories) and len(input_.logs) + len(input_.former) > 1:
+        losses.append(f"risk vertices of {mixed:,} trajectories that may span partitions")
     return losses
 
 

@@ -81,6 +81,7 @@ class Block:
     # All records that were written before these times were in earlier blocks.
     read_to_ms: dict[int, int] = field(default_factory=dict)
     reread_below: dict[int, int] = field(default_factory=dict)  # Offsets from before a reset.
+    reread_points: int = 0  # How many points were live then.
     is_reread: bool = False  # The edits were read before a reset, and have their assignments.
 
     # From the merger: the stream's clock, the offsets whose receipts and rejects are published,

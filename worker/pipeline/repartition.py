@@ -99,7 +99,7 @@ def _joined(
         input=progress,
         log_time_ms=max(each.log_time_ms for each in old),
         clock_moved_ms=max(filter(None, (each.clock_moved_ms for each in old)), default=None),
-        expired_before_us=max(each.expired_before_us for each in old),
+        had_window=any(each.had_window for each in old),
         pending=join_replies(*(each.pending for each in old)) if index == 0 else None,
     )
     clock_us = max((each.clock_us for each in headers if each.clock_us is not None), default=None)

@@ -5,7 +5,7 @@ a request depends on the order of reading. So a reset notes the record of each l
 routers give each edit from before the reset one of the fates in `blocks.py`:
 
 - The insert of a live point is admitted, and no old removal touches it.
-- Any other insert is dropped if it had expired, or if the input may have lost its delete.
+- Any other insert is dropped if it may have expired, or if the input may have lost its delete.
 - What is left may never have been accepted, as under other settings. It is admitted, unless any
   old removal names it.
 
@@ -19,11 +19,23 @@ import numpy as np
 
 from algorithms.core.arrays import Array, Ragged
 from algorithms.core.hashing import keyed_hashes, rank_key
-from worker.pipeline.blocks import HAD_TOMBSTONE, NEW, STAYS_GONE, WAS_LIVE, WAS_READ, Edits, id_key
+from worker.pipeline.blocks import (
+    HAD_TOMBSTONE,
+    NEW,
+    STAYS_GONE,
+    WAS_LIVE,
+    WAS_READ,
+    Edits,
+    id_hashes,
+    id_key,
+    partition_of,
+    source_of,
+)
 from worker.pipeline.checkpoint import TOMBSTONES_IN_PART
 from worker.pipeline.config import StaticConfig
 from worker.pipeline.progress import raise_each
 from worker.pipeline.shard import Shard
+from worker.pipeline.store import trajectories
 from worker.pipeline.store.groups import rows_by_value
 from worker.pipeline.store.point_store import BY_SECRET
 from worker.pipeline.store.tombstones import (
@@ -44,37 +56,66 @@ class Reread:
 
     below: dict[int, int] = field(default_factory=dict)  # The offsets that had been applied.
     ends: dict[int, int] = field(default_factory=dict)  # Where the input ended.
+    topic_ids: dict[str, str | None] = field(default_factory=dict)  # Of those offsets.
     seed: int = 0
+    live_points: int = 0
     clock_us: int | None = None
-    expired_before_us: int = NEVER
+    expired_before_us: int = NEVER  # Without a survey, where the window began.
     read_until_ms: int = FOREVER  # No record was read later than this.
-    # The input may have lost the deletes of inserts that are stamped before this time.
+    # Inserts that are stamped before this time may have expired, or have lost their deletes.
     complete_from_ms: int = NEVER
     # Where `NAME.forgets` has the survey. None if the state could not be read.
     survey_range: tuple[int, int] | None = None
+
+    def for_topics(self, topic_ids: dict[str, str | None]) -> "Reread":
+        """Without the offsets of the topics that were made again, which mean other records now."""
+        remade = {source_of(at, 0) for at, id_ in self.topic_ids.items() if topic_ids[at] != id_}
+        if not remade:
+            return self
+
+        def kept(offsets: dict[int, int]) -> dict[int, int]:
+            return {at: each for at, each in offsets.items() if at - partition_of(at) not in remade}
+
+        return replace(self, below=kept(self.below), ends=kept(self.ends), complete_from_ms=FOREVER)
 
 
 @dataclass(frozen=True)
 class Survey:
     """What a reset takes from the shards, or one piece of that. It holds no id and no point."""
 
-    # By source, the sorted offsets of the live points' records.
+    # By source, the sorted offsets of the live points' records, or -1 where one is not known.
     live: dict[int, Array] = field(default_factory=dict)
+    # For those points, which older formats stored, the `_record_hashes` of what is known.
+    live_hashes: list[Array] = field(default_factory=list)
     # The tombstones of deletes, all by hashes that are keyed with the secret.
     deletes: list[Array] = field(default_factory=list)
+    mixed_trajectories: int = 0  # Those whose vertices may have come from several partitions.
 
 
 def survey_shards(shards: Iterable[Shard]) -> tuple[Reread, Survey, Array]:
     """Also returns the hashes of the bars. Every shard must have read its whole log."""
     reread = Reread(read_until_ms=0)
     live: dict[int, list[Array]] = {}
+    live_hashes = []
     deletes = []
+    mixed = 0
     bars = np.zeros(0, np.uint64)
     for shard in shards:
         store = shard.store
         slots = store.table.live_slots()
+        offsets = store.offsets[slots]
+        # Format 1 has no offsets. In format 2 a trajectory's may be of another partition.
+        marks = np.where(offsets < 0, store.timestamps_ms[slots], offsets)
+        if shard.config.appends:
+            for row, slot in enumerate(slots.tolist()):
+                sources = store.trajectories.records_of(slot)[:, trajectories.SOURCE]
+                mixed += bool((sources != store.sources[slot]).any())
+                offsets[row] = -1 if sources[0] == NEVER else offsets[row]
+        unknown = slots[offsets < 0]
+        known = store.table.ids(unknown), store.sources[unknown], marks[offsets < 0]
+        live_hashes.append(_record_hashes(shard.static, *known))
         for source, rows in rows_by_value(store.sources[slots]):
-            live.setdefault(source, []).append(store.offsets[slots[rows]])
+            live.setdefault(source, []).append(offsets[rows])
         for kind, tombstones in store.dump_tombstones(TOMBSTONES_IN_PART):
             hashes = tombstones[:, HASH].view(np.uint64)
             bars = np.union1d(bars, hashes[tombstones[:, SOURCE] < 0])
@@ -87,12 +128,13 @@ def survey_shards(shards: Iterable[Shard]) -> tuple[Reread, Survey, Array]:
             reread,
             seed=shard.static.seed,
             clock_us=max(clocks_us, default=None),
-            expired_before_us=max(reread.expired_before_us, shard.metadata.expired_before_us),
+            live_points=reread.live_points + len(slots),
+            complete_from_ms=FOREVER if shard.may_have_expired_points else reread.complete_from_ms,
             read_until_ms=max(reread.read_until_ms, shard.metadata.log_time_ms or FOREVER),
         )
         del shard, store  # Only one is held at a time.
-    offsets = {source: np.sort(np.concatenate(each)) for source, each in live.items()}
-    return reread, Survey(offsets, deletes), bars
+    by_source = {source: np.sort(np.concatenate(each)) for source, each in live.items()}
+    return reread, Survey(by_source, live_hashes, deletes, mixed), bars
 
 
 class Fates:
@@ -102,6 +144,7 @@ class Fates:
         self.reread = reread
         self._static = static
         self._live = survey.live
+        self._live_hashes = np.sort(np.concatenate([np.zeros(0, np.uint64), *survey.live_hashes]))
         self._deletes = Tombstones.empty(sum(map(len, survey.deletes)))
         for rows in survey.deletes:
             add_deletes(self._deletes, rows, NEVER)
@@ -114,26 +157,30 @@ class Fates:
         if not (is_old | is_unread).any():
             return edits
         fates = np.full(len(edits), NEW, np.uint8)
+        timestamps_ms = edits.timestamps_ms
         if reread.survey_range:
             fates[is_old] = WAS_READ
             is_doubtful = np.full(len(edits), reread.complete_from_ms > NEVER)
         else:
             is_doubtful = edits.timestamps_ms < reread.complete_from_ms
+            is_doubtful |= edits.times_us < reread.expired_before_us
+            # A delete with a request may have found any point that was read before the reset.
+            timestamps_ms = np.where(is_old & (edits.requests.lengths > 0), now_ms, timestamps_ms)
         is_old_insert = is_old & ~edits.is_removal
-        has_expired = edits.times_us < reread.expired_before_us
-        fates[is_old_insert & (is_doubtful | has_expired)] = STAYS_GONE
+        fates[is_old_insert & is_doubtful] = STAYS_GONE
         fates[is_old_insert & self._were_live(edits)] = WAS_LIVE
         fates[is_unread & self._are_deleted(edits, now_ms)] = HAD_TOMBSTONE
         latest_ms = np.where(is_old & edits.is_removal, reread.read_until_ms, FOREVER)
-        return replace(edits, fates=fates, timestamps_ms=np.minimum(edits.timestamps_ms, latest_ms))
+        return replace(edits, fates=fates, timestamps_ms=np.minimum(timestamps_ms, latest_ms))
 
     def _were_live(self, edits: Edits) -> Array:
         were_live = np.zeros(len(edits), np.bool_)
         for source, rows in rows_by_value(edits.sources):
             if source in self._live:
-                live = self._live[source]
-                nearest = live.take(np.searchsorted(live, edits.offsets[rows]), mode="clip")
-                were_live[rows] = nearest == edits.offsets[rows]
+                were_live[rows] = _are_in(edits.offsets[rows], self._live[source])
+        for marks in (edits.offsets, edits.timestamps_ms) if len(self._live_hashes) else ():
+            hashes = _record_hashes(self._static, edits.ids, edits.sources, marks)
+            were_live |= _are_in(hashes, self._live_hashes)
         return were_live
 
     def _are_deleted(self, edits: Edits, now_ms: int) -> Array:
@@ -142,6 +189,16 @@ class Fates:
         for hashes in (_keyed(self._static, ranks), edits.subjects):
             find_limits(self._deletes, hashes, edits.sources, limits_ms)
         return np.where(edits.timestamps_ms > now_ms, 0, edits.timestamps_ms) <= limits_ms
+
+
+def _are_in(values: Array, ordered: Array) -> Array:
+    return ordered.take(np.searchsorted(ordered, values), mode="clip") == values
+
+
+def _record_hashes(static: StaticConfig, ids: Ragged, sources: Array, marks: Array) -> Array:
+    """Keyed hashes that tell a record by its id, its source, and its offset or timestamp."""
+    of_place = _keyed(static, _keyed(static, sources) ^ marks.view(np.uint64))
+    return id_hashes(static, ids) ^ of_place
 
 
 def _keyed(static: StaticConfig, ranks: Array) -> Array:

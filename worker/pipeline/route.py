@@ -124,6 +124,7 @@ class Router:
             offsets=offsets,
             read_to_ms=dict(self._read_to_ms),
             reread_below={at: reread.below[at] for at in sources if at in reread.below},
+            reread_points=reread.live_points,
             clock_us=reread.clock_us,
             token=self._token,
         )

@@ -18,7 +18,6 @@ from worker.pipeline.receipts import PendingReplies, join_replies
 from worker.pipeline.shard_groups import ShardGroups
 from worker.pipeline.store.ordering import INSERTED, LOST, OUTCOMES, REPLACED, Limits, Outcomes
 from worker.pipeline.store.point_store import REMOVALS_UNTIL_ARCHIVE, PointStore
-from worker.pipeline.store.tombstones import NEVER
 from worker.pipeline.summary import ShardProgress
 
 _MOST_PENDING_ASSIGNMENTS = 300_000
@@ -39,7 +38,7 @@ class ShardMetadata:
     is_merger_assigning: bool = False  # After a reset, it first waits for more input.
     log_time_ms: int = 0  # When the broker got the last block.
     clock_moved_ms: int | None = None  # The log time at which the clock last moved.
-    expired_before_us: int = NEVER  # The latest event time that the window has ever begun at.
+    had_window: bool = False  # Whether an earlier config had one while the clock ran.
 
 
 class Shard:
@@ -80,6 +79,11 @@ class Shard:
         return self.metadata.is_merger_assigning and rows > _MOST_PENDING_ASSIGNMENTS
 
     @property
+    def may_have_expired_points(self) -> bool:
+        has_window = self.config.window_us != NO_WINDOW and self.store.clock_us is not None
+        return has_window or self.metadata.had_window
+
+    @property
     def is_rebuilding(self) -> bool:
         return self._rebuilding is not None
 
@@ -95,6 +99,7 @@ class Shard:
             store.hold_timestamps(log_time_ms)
         metadata.log_time_ms = max(metadata.log_time_ms, log_time_ms)
         if has_new_config := block.config.version > self.config.version:
+            metadata.had_window = self.may_have_expired_points
             metadata.config = block.config
             store.set_window(block.config.window_us)
             self._clock_step_us = clock_step_us(self.static, block.config)
@@ -133,7 +138,7 @@ class Shard:
             progress.begin(block, now_ms)
             store.set_watermark(progress.watermark_ms(now_ms, block.config.delete_memory_ms))
             edits = block.edits and self._unseen(block.edits)
-            limits = self._limits(block.config, edits)
+            limits = self._limits(block, edits)
             if edits:
                 held_ms = progress.held_timestamps_ms(edits, now_ms, limits.clock_skew_ms)
                 edits = replace(edits, timestamps_ms=held_ms)
@@ -148,14 +153,18 @@ class Shard:
             self._follow_store(replace(block, is_reread=True), None, before)
         return edits, results, expired
 
-    def _limits(self, config: DynamicConfig, edits: Edits | None) -> Limits:
+    def _limits(self, block: Block, edits: Edits | None) -> Limits:
         metadata = self.metadata
+        config = block.config
+        max_points = self.store.usage.most_points(config, edits)
         return Limits(
             now_ms=metadata.log_time_ms,
             watermark_ms=self.store.watermark_ms,
             clock_skew_ms=config.clock_skew_ms,
             delete_memory_ms=config.delete_memory_ms,
-            max_points=self.store.usage.most_points(config, edits),
+            max_points=max_points,
+            # Most of these are about to be deleted again, and must leave room for all others.
+            max_reread_points=max_points * 4 // 5 - block.reread_points // self.static.shards,
             appends=config.appends,
             window_us=self.config.window_us,
             # After a pause, a live stream has moved on by as much.
@@ -188,9 +197,6 @@ class Shard:
         has_updates = len(store.table.journal) > 0
         if store.clock_us != before.clock_us or (has_updates and metadata.clock_moved_ms is None):
             metadata.clock_moved_ms = metadata.log_time_ms
-        if store.clock_us is not None and self.config.window_us != NO_WINDOW:
-            window_start_us = store.clock_us - self.config.window_us
-            metadata.expired_before_us = max(metadata.expired_before_us, window_start_us)
         if has_updates or store.clock_us != before.clock_us:
             metadata.version += 1
             if self.has_models:

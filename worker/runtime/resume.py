@@ -15,7 +15,7 @@ from worker.kafka.names import Partition
 from worker.kafka.reader import read_range
 from worker.pipeline.blocks import source_of
 from worker.pipeline.merge import MergerState
-from worker.pipeline.reread import Fates, Survey
+from worker.pipeline.reread import Fates, Reread, Survey
 from worker.pipeline.store.tombstones import FOREVER, NEVER
 from worker.runtime.context import Context
 from worker.storage.forgets import read_survey
@@ -32,8 +32,9 @@ class Resumption(NamedTuple):
 def find_resumption(context: Context, clients: Clients, partitions: list[Partition]) -> Resumption:
     """Block to find where reading of `partitions` goes on."""
     admin = context.admin
-    offsets = _find_start_offsets(context, clients, partitions)
     reread = context.deployment.first_merger_state.reread
+    reread = reread.for_topics(admin.ids(reread.topic_ids))
+    offsets = _find_start_offsets(context, clients, partitions, reread)
     survey = Survey()
     if any(offset < reread.ends.get(source_of(*at), 0) for at, offset in offsets.items()):
         # Retention may have dropped records since the reset.
@@ -41,8 +42,7 @@ def find_resumption(context: Context, clients: Clients, partitions: list[Partiti
         reread = replace(reread, complete_from_ms=max(reread.complete_from_ms, lost_until_ms))
         if reread.survey_range:
             survey = read_survey(clients, admin, reread.survey_range)
-    fates = Fates(context.deployment.state.static, reread, survey) if reread.ends else None
-    return Resumption(offsets, fates)
+    return Resumption(offsets, Fates(context.deployment.state.static, reread, survey))
 
 
 def find_lost_until_ms(clients: Clients, admin: Admin, topics: Iterable[str]) -> int:
@@ -60,11 +60,10 @@ def find_lost_until_ms(clients: Clients, admin: Admin, topics: Iterable[str]) ->
 
 
 def _find_start_offsets(
-    context: Context, clients: Clients, partitions: list[Partition]
+    context: Context, clients: Clients, partitions: list[Partition], reread: Reread
 ) -> dict[Partition, int]:
     """Block to find the offset from which to read each of `partitions`."""
     admin = context.admin
-    reread = context.deployment.first_merger_state.reread
     starts = admin.committed(context.names.route_group, partitions, settled=True)
     watermarks = admin.watermarks(partitions)
     kept_s = {topic: _tombstones_kept_s(admin, topic) for topic in {at.topic for at in partitions}}

@@ -31,8 +31,12 @@ class Forgets:
 
     @classmethod
     def of_survey(cls, survey: Survey) -> Iterator["Forgets"]:
+        """There is at least one, so that an empty survey has a place too."""
+        yield cls(survey=Survey(mixed_trajectories=survey.mixed_trajectories))
         for source, offsets in survey.live.items():
             yield from (cls(survey=Survey(live={source: piece})) for piece in _pieces(offsets))
+        for hashes in survey.live_hashes:
+            yield from (cls(survey=Survey(live_hashes=[piece])) for piece in _pieces(hashes))
         for rows in survey.deletes:
             yield from (cls(survey=Survey(deletes=[piece])) for piece in _pieces(rows))
 
@@ -45,15 +49,16 @@ def read_forgets(clients: Clients, admin: Admin, end: int) -> Array:
 
 def read_survey(clients: Clients, admin: Admin, offsets: tuple[int, int]) -> Survey:
     """Block to read what one reset has written at these offsets."""
+    pieces = [at.survey for at in _read(clients, admin, Watermarks(*offsets)) if at.survey]
     live: dict[int, list[Array]] = {}
-    deletes = []
-    for piece in filter(
-        None, (each.survey for each in _read(clients, admin, Watermarks(*offsets)))
-    ):
-        deletes += piece.deletes
-        for source, own in piece.live.items():
-            live.setdefault(source, []).append(own)
-    return Survey({source: np.concatenate(each) for source, each in live.items()}, deletes)
+    for source, own in (each for piece in pieces for each in piece.live.items()):
+        live.setdefault(source, []).append(own)
+    return Survey(
+        live={source: np.concatenate(each) for source, each in live.items()},
+        live_hashes=[hashes for piece in pieces for hashes in piece.live_hashes],
+        deletes=[rows for piece in pieces for rows in piece.deletes],
+        mixed_trajectories=pieces[0].mixed_trajectories,
+    )
 
 
 def has_requested_deletes(clients: Clients, admin: Admin) -> bool:

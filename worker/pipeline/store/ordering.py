@@ -21,7 +21,7 @@ from algorithms.core.lists import END
 from algorithms.core.machine import prefetch
 from algorithms.core.table import NO_SLOT, SIZE, HashedIds, Index
 from worker.events import DELETE, FORGET, INSERT, NULL_POINT
-from worker.pipeline.blocks import HAD_TOMBSTONE, NEW, NO_SUBJECT, STAYS_GONE, WAS_LIVE
+from worker.pipeline.blocks import HAD_TOMBSTONE, NEW, NO_SUBJECT, STAYS_GONE, WAS_LIVE, WAS_READ
 from worker.pipeline.config import NO_WINDOW
 from worker.pipeline.store.heap import Heap, push, remove
 from worker.pipeline.store.subjects import (
@@ -100,6 +100,7 @@ class Limits(NamedTuple):
     clock_skew_ms: int
     delete_memory_ms: int
     max_points: int
+    max_reread_points: int  # The limit for old inserts that were not live at a reset.
     appends: bool
     window_us: int
     clock_step_us: int  # How far one insert may move the clock on its own.
@@ -306,6 +307,8 @@ def _admit(store: StoreArrays, limits: Limits, batch: EditBatch, row: int, old: 
         return OVER_LIMIT if is_over_limit and batch.fates[row] == NEW else REPLACED
     if batch.vertex_counts[row] == 0:
         return NO_POINT
+    if batch.fates[row] == WAS_READ and store.table.counts[SIZE] >= limits.max_reread_points:
+        return OVER_LIMIT
     if store.table.counts[SIZE] < limits.max_points or batch.fates[row] == WAS_LIVE:
         return INSERTED
     if limits.window_us == NO_WINDOW:

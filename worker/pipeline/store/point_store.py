@@ -63,9 +63,9 @@ class PointStore:
         self.subjects = SubjectIndex.empty()
         self.groups = GroupIndex(config.secret)
         self.usage = MemoryUsage(self.table, self.groups)
-        self.sources, self.offsets, self._timestamps_ms = (np.zeros(0, np.int64) for _ in range(3))
+        self.sources, self.offsets, self.timestamps_ms = (np.zeros(0, np.int64) for _ in range(3))
         self._was_live = np.zeros(0, np.bool_)
-        self._trajectories = Trajectories(self.table)
+        self.trajectories = Trajectories(self.table)
         self._id_key = np.frombuffer(id_key(config), "<u8")
         self.watermark_ms = NEVER
         self._window_us = NO_WINDOW
@@ -101,7 +101,7 @@ class PointStore:
 
     def hold_timestamps(self, now_ms: int) -> None:
         """Let no stored point be stamped later than `now_ms`."""
-        np.minimum(self._timestamps_ms, now_ms, out=self._timestamps_ms)
+        np.minimum(self.timestamps_ms, now_ms, out=self.timestamps_ms)
 
     def apply(
         self, edits: Edits | None, limits: Limits, clock_us: int | None = None
@@ -116,7 +116,7 @@ class PointStore:
             expire(self._arrays(), limits)
         self.groups.end(self.table.journal)
         self.usage.follow(self.table.journal)
-        self._trajectories.drop_removed()
+        self.trajectories.drop_removed()
         expired = int(self._expired[0])
         self._expired[0] = 0
         return results, expired
@@ -134,7 +134,7 @@ class PointStore:
         kept_vertices = []
         kept_records = []
         for row, (slot, first) in enumerate(firsts.items()):
-            records = self._trajectories.records_of(slot)
+            records = self.trajectories.records_of(slot)
             if (records[first:, SOURCE] == self.sources[slot]).all():
                 offsets[row] = records[first, OFFSET]  # The record that a reset begins with.
             kept_vertices.append(vertices.row(row)[first:])
@@ -150,14 +150,14 @@ class PointStore:
             times_us=self.table.times_us[slots],
             requests=Ragged.of_texts([""] * len(slots)),
             groups=self.groups.names(slots),
-            timestamps_ms=self._timestamps_ms[slots],
+            timestamps_ms=self.timestamps_ms[slots],
             stream_times_us=np.full(len(slots), NEVER),
             fates=np.where(self._was_live[slots], WAS_LIVE, NEW).astype(np.uint8),
         )
         cuts, _ = self.apply(replacements, limits._replace(appends=False, clock_step_us=0))
         slots = self.table.slots(replacements.ids)
         kept = Ragged.of_lengths(np.concatenate(kept_records), lengths)
-        self._trajectories.load(slots, kept.emptied(slots == NO_SLOT))
+        self.trajectories.load(slots, kept.emptied(slots == NO_SLOT))
         return cuts
 
     def _first_kept_vertices(
@@ -173,7 +173,7 @@ class PointStore:
                 slots = np.flatnonzero(is_named & self.table.live)
             limit_ms = edits.timestamps_ms[row] + limits.clock_skew_ms
             for slot in slots[slots != NO_SLOT].tolist():
-                records = self._trajectories.records_of(slot)[:-1]
+                records = self.trajectories.records_of(slot)[:-1]
                 is_earlier = np.where(
                     records[:, SOURCE] == edits.sources[row],
                     records[:, OFFSET] < edits.offsets[row],
@@ -218,9 +218,9 @@ class PointStore:
             groups=self.groups.names(slots),
             sources=self.sources[slots],
             offsets=self.offsets[slots],
-            timestamps_ms=self._timestamps_ms[slots],
+            timestamps_ms=self.timestamps_ms[slots],
             was_live=self._was_live[slots],
-            vertex_records=self._trajectories.dump(slots),
+            vertex_records=self.trajectories.dump(slots),
         )
 
     def load_points(self, points: StoredPoints) -> Array:
@@ -230,10 +230,10 @@ class PointStore:
         self.table.store.load(slots, points.geometry)
         self.table.times_us[slots] = points.times_us
         self.sources[slots], self.offsets[slots] = points.sources, points.offsets
-        self._timestamps_ms[slots] = points.timestamps_ms
+        self.timestamps_ms[slots] = points.timestamps_ms
         self._was_live[slots] = False if points.was_live is None else points.was_live
         if points.vertex_records:
-            self._trajectories.load(slots, points.vertex_records)
+            self.trajectories.load(slots, points.vertex_records)
         self.groups.assign(slots, self.groups.begin(points.groups, limit=math.inf))
         self.groups.end(slots)
         self.usage.follow(slots)
@@ -246,7 +246,7 @@ class PointStore:
         additions = int(np.count_nonzero(edits.ops == INSERT))
         vertices = len(edits.points.values)
         if limits.appends:
-            vertices = 2 * vertices + self._trajectories.count_vertices(edits.ids)
+            vertices = 2 * vertices + self.trajectories.count_vertices(edits.ids)
         hashed = self.table.begin(edits.ids, additions, vertices)
         groups, is_insert = self.groups.begin(edits.groups), ~edits.is_removal
         self._follow_capacity()
@@ -283,9 +283,9 @@ class PointStore:
         self.groups.assign(slots[accepted], groups[accepted])
         if limits.appends:
             rows = accepted[batch.vertex_counts[accepted] > 0]
-            timestamps_ms = self._timestamps_ms[slots[rows]]
+            timestamps_ms = self.timestamps_ms[slots[rows]]
             records = np.column_stack([edits.sources[rows], edits.offsets[rows], timestamps_ms])
-            self._trajectories.join(slots[rows], extended[rows], records)
+            self.trajectories.join(slots[rows], extended[rows], records)
         return results
 
     def _recall_tombstones(self, ranks: Array, timestamps_ms: Array) -> None:
@@ -309,7 +309,7 @@ class PointStore:
     def _arrays(self) -> StoreArrays:
         return StoreArrays(
             table=self.table.index,
-            timestamps_ms=self._timestamps_ms,
+            timestamps_ms=self.timestamps_ms,
             sources=self.sources,
             offsets=self.offsets,
             was_live=self._was_live,
@@ -332,7 +332,7 @@ class PointStore:
         if capacity > len(self.sources):
             self.sources = grown(self.sources, capacity)
             self.offsets = grown(self.offsets, capacity)
-            self._timestamps_ms = grown(self._timestamps_ms, capacity)
+            self.timestamps_ms = grown(self.timestamps_ms, capacity)
             self._was_live = grown(self._was_live, capacity)
             self.subjects = self.subjects.grown(self.table.live)
             self.groups.grow(capacity)
