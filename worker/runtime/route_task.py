@@ -236,8 +236,9 @@ class RouteTask:
         self._reported_at = self._clock.monotonic()
         ends = self._context.monitor.newest.inputs
         for partition, position in self._positions.items():
-            lag = max(0, ends.get(partition, 0) - position)
-            self._context.metrics.input_lag.labels(*partition).set(lag)
+            if partition.topic != self._context.names.requests:
+                lag = max(0, ends.get(partition, 0) - position)
+                self._context.metrics.input_lag.labels(*partition).set(lag)
 
 
 def _by_source(offsets: dict[Partition, int]) -> dict[int, int]:
