@@ -6,7 +6,7 @@ import orjson
 import pytest
 from confluent_kafka import KafkaException
 
-from scripts.fleet import flush
+from scripts.fleet import centres, flush
 from tests.decode.registry_server import running_registry
 from tests.events import delete, forget, insert, write_events
 from tests.kafka.expect import exported, refusal, trim_input
@@ -29,26 +29,33 @@ def held(fleet):
 
 def test_forget_waits_for_its_own_receipt_among_those_of_one_request(fleet):
     other = fleet.create_input(1, "-other")
-    fleet.send([insert("a", subject="u"), insert("b", subject="u"), forget("x", request="case")])
+    fleet.send([insert("a", subject="u"), insert("b", subject="u")])
+    run_once(fleet)
+    fleet.send([forget("x", request="case")])
     fleet.send([forget(f"y{n}", request="case") for n in range(4)], other)
+    requests = Partition(fleet.names.requests)
     with ThreadPoolExecutor() as pool:
         arguments = "forget", "--subject", "u", "--request", "case", "--wait", "--timeout", "10m"
         waiting = pool.submit(fleet.command, *arguments)
-        fleet.wait_for(lambda: fleet.input_ends()[Partition(fleet.input)] == 4, "the forget")
+        fleet.wait_for(lambda: fleet.admin.ends([requests])[requests], "the forget")
         fleet.start()
 
     assert orjson.loads(waiting.result().stdout)["removed"] == 2
 
 
-def test_reset_refuses_to_drop_what_a_former_input_did(fleet):
+def test_a_reset_keeps_a_former_inputs_deletes_and_refuses_to_drop_its_points(fleet):
     posts, moderation = fleet.create_input(1, "-posts"), fleet.create_input(1, "-moderation")
     fleet.send([insert("a"), insert("spam")])
     fleet.send([insert("b")], posts)
     fleet.send([delete("spam")], moderation)
     run_once(fleet)
 
-    message = refusal(fleet.command("reset", "--yes", topics=f"{fleet.input},{posts}"), 2)
-    assert f"would undo the inserts and deletes of {moderation}," in message
+    fleet.inputs = [fleet.input, posts]
+    assert fleet.command("reset", "--yes").returncode == 0
+    fleet.start()
+    assert sorted(centres(fleet.caught_up())) == ["a", "b"]
+    fleet.stop_all()
+
     fleet.inputs = [fleet.input]
     fleet.send([insert("c")])
     run_once(fleet)

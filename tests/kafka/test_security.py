@@ -138,6 +138,7 @@ def test_topics_that_an_operator_makes_and_rights_that_are_missing(secured):
     fleet.send([insert("a"), insert("b", (5, 5))])
     allow(admin, ResourceType.TOPIC, fleet.names.snapshots, "ALTER_CONFIGS")
     worker = fleet.start(erase_within="none")
+    fleet.caught_up()
     receipt = orjson.loads(fleet.command("forget", "--id", "a", "--wait").stdout)
     assert (receipt["removed"], receipt["erased_by"]) == (1, None)
     assert "refuses DeleteRecords" in worker.log

@@ -29,7 +29,7 @@ def forget(
     """Remove an id or a subject for good, from the Shoal that --name names."""
     import orjson
 
-    from worker.operations.send import RemovalSender, read_secret, require_texts
+    from worker.operations.send import RemovalSender, await_first_start, read_secret, require_texts
     from worker.operations.snapshots import await_receipt, receipts_end
     from worker.operations.subjects import report_unowned
 
@@ -38,6 +38,8 @@ def forget(
     request = request or f"forget-{secrets.token_hex(8)}"
     require_texts(id_, subject, request)
     with connected(settings, "forgetting") as (clients, admin):
+        if wait:
+            await_first_start(clients, admin, timeout)
         sender = RemovalSender(clients, read_secret(settings, clients, admin))
         start = receipts_end(clients, admin)
         removal = sender.forget(id_ or "", subject or "", request)

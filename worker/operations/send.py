@@ -19,6 +19,7 @@ from worker.events import DELETE, FORGET, Events
 from worker.kafka.admin import Admin
 from worker.kafka.clients import Clients
 from worker.kafka.producer import BlockingProducer
+from worker.logs import say
 from worker.pipeline.blocks import source_of, subject_hashes
 from worker.pipeline.receipts import removal_name
 from worker.runtime.intake import OWN_FORMAT
@@ -44,6 +45,21 @@ def require_texts(*texts: str | None) -> None:
         raise UsageError(
             f"the id, subject and request must be valid Unicode of at most {MAX_ID_BYTES} bytes"
         ) from None
+
+
+def await_first_start(clients: Clients, admin: Admin, timeout_s: float) -> None:
+    """Block until a worker that is starting just now has made the topics, or the time is up."""
+    deadline = time.monotonic() + timeout_s
+
+    def has_started() -> bool:
+        return bool(
+            admin.partitions([clients.names.requests]) and read_config(clients, admin).secret
+        )
+
+    if not has_started():
+        say(f"waiting for a first worker of the Shoal named {clients.names.prefix}")
+    while not has_started() and time.monotonic() < deadline:
+        time.sleep(0.5)
 
 
 def read_secret(settings: Settings, clients: Clients, admin: Admin) -> bytes:

@@ -32,7 +32,9 @@ def record(fleet, checkout):
     def run(events, erase_within, until):
         fleet.send(events)
         command = [*SHOAL, "run", *flags, f"--topics={INPUT}", f"--erase-within={erase_within}"]
-        with subprocess.Popen([*command, "--http=127.0.0.1:0"], cwd=checkout) as worker:
+        with subprocess.Popen(
+            [*command, "--http=127.0.0.1:0", "--idle-clock=false"], cwd=checkout
+        ) as worker:
             try:
                 fleet.caught_up()
                 fleet.wait_for(until, "the state")
