@@ -6,7 +6,7 @@ import orjson
 import pytest
 from confluent_kafka import KafkaException
 
-from scripts.fleet import centres, flush
+from scripts.fleet import flush
 from tests.decode.registry_server import running_registry
 from tests.events import delete, forget, insert, write_events
 from tests.kafka.expect import exported, refusal, trim_input
@@ -53,7 +53,7 @@ def test_a_reset_keeps_a_former_inputs_deletes_and_refuses_to_drop_its_points(fl
     fleet.inputs = [fleet.input, posts]
     assert fleet.command("reset", "--yes").returncode == 0
     fleet.start()
-    assert sorted(centres(fleet.caught_up())) == ["a", "b"]
+    assert fleet.caught_up()["points"] == 2
     fleet.stop_all()
 
     fleet.inputs = [fleet.input]

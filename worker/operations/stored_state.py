@@ -7,6 +7,7 @@ from contextlib import closing
 from worker.errors import ShoalError
 from worker.kafka.admin import Admin, Watermarks
 from worker.kafka.clients import Clients
+from worker.kafka.errors import with_retries
 from worker.kafka.names import Partition
 from worker.kafka.reader import LogReader, OffsetOutOfRangeError, run_steps
 from worker.metrics import Metrics
@@ -19,7 +20,7 @@ Report = Callable[[float], None]  # Takes the share of the work that is done.
 
 
 def require_stopped(clients: Clients, admin: Admin) -> None:
-    if workers := admin.workers():
+    if workers := with_retries(admin.workers):  # A new cluster first makes its offsets topic.
         raise ShoalError(
             f"{workers} worker(s) of {clients.names.prefix} still run, or died moments ago: "
             "stop them first"
