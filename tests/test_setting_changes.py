@@ -7,8 +7,7 @@ import pytest
 from tests.pipeline.rig import through_codec
 from worker.cli.options import settings_of
 from worker.errors import UsageError
-from worker.operations.setting_changes import changes
-from worker.operations.stored_settings import config_for_start, given_config
+from worker.operations.stored_settings import changes, config_for_start, given_config
 from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
 from worker.pipeline.merge import MergerState
 from worker.storage.config_log import ConfigRecord, StateConfig, StoredConfig

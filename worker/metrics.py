@@ -3,11 +3,15 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
+
+from algorithms.model import Work
 
 _DELAY_BUCKETS_S = (0.5, 1, 1.5, 2, 3, 5, 10, 30, 60, 300)
 
@@ -177,3 +181,30 @@ class Metrics:
         gauge = AgeGauge(name, description, list(labels), lambda: self.now_s())
         self.registry.register(gauge)
         return gauge
+
+
+# Charging CPU time and counted work to a model's metrics.
+
+
+# The point table and the ordering rules serve all models, and are charged once under this name.
+SHARED = "table"
+
+
+@dataclass
+class Cost:
+    updates: int = 0
+
+
+@contextmanager
+def charged(metrics: Metrics, model: str, work: Work) -> Iterator[Cost]:
+    """Charge what the body does. It sets the cost's `updates` if it makes any."""
+    cost, started = Cost(), time.thread_time()
+    distances, reclusterings = work.distance_evaluations, work.reclusterings
+    yield cost
+    metrics.charge(
+        model,
+        seconds=time.thread_time() - started,
+        updates=cost.updates,
+        distances=work.distance_evaluations - distances,
+        reclusterings=work.reclusterings - reclusterings,
+    )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from algorithms.core.labels import NO_LABEL, overlap_weights
 from algorithms.denstream.density import Density
-from algorithms.denstream.labels import Overlaps
+from algorithms.denstream.merge import Overlaps
 
 _MINUTE_US = 60_000_000
 _LEAST_HOLD_US, _MOST_HOLD_US = _MINUTE_US // 2, 10 * _MINUTE_US

@@ -1,24 +1,137 @@
 """DenStream for use in one process."""
 
 from collections.abc import Iterable
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from algorithms.core.arrays import Array, Ragged
+from algorithms.core.arrays import Array, Ragged, grown
+from algorithms.core.compiled import loop
 from algorithms.core.labels import NO_LABEL
 from algorithms.core.metric import Metric
 from algorithms.core.table import PointTable
-from algorithms.denstream.density import Density
-from algorithms.denstream.labels import DenStreamLabels
-from algorithms.denstream.member_index import MemberIndex, index_members
-from algorithms.denstream.members import label_members
-from algorithms.denstream.merge import DenStreamAnswer, Hotspot, merge_denstream
-from algorithms.denstream.prediction import predict_denstream
+from algorithms.denstream.density import Density, max_micro_clusters
+from algorithms.denstream.grid import NONE
+from algorithms.denstream.merge import (
+    DenStreamAnswer,
+    DenStreamLabels,
+    Hotspot,
+    label_members,
+    merge_denstream,
+    predict_denstream,
+)
+from algorithms.denstream.online import MicroClusterPool, row_of
 from algorithms.denstream.shard import DenStreamShard, DenStreamState
-from algorithms.denstream.summary import max_micro_clusters
-from algorithms.denstream.times import checked_times_us
 from algorithms.estimator import Estimator, Id, ordered_ids
+
+# A caller's times as microseconds.
+
+
+_MAX_SECONDS = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
+
+
+def checked_times_us(times: Any, count: int) -> Array:
+    """From seconds, durations or dates: one for each point, or one for all. No zone means UTC."""
+    try:
+        seconds = _seconds(times)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("times must be seconds, datetimes or datetime64 values") from None
+    if seconds.shape not in ((), (count,)):
+        raise ValueError(f"got {seconds.size} times for {count} points")
+    if not (np.abs(seconds) <= _MAX_SECONDS).all():
+        raise ValueError(
+            f"a time must be a date, or in seconds within ±{_MAX_SECONDS:g}: "
+            "divide milliseconds by 1000"
+        )
+    return np.rint(seconds * 1e6).astype(np.int64)
+
+
+def _seconds(times: Any) -> Array:
+    # Asked for datetime64, pandas converts a column with a zone to UTC.
+    is_dates = getattr(getattr(times, "dtype", None), "kind", None) == "M"
+    values = np.asarray(times, "datetime64[us]" if is_dates else None)
+    if values.dtype.kind == "M":
+        values = values - np.datetime64(0, "us")
+    if values.dtype.kind == "m":
+        return np.asarray(values / np.timedelta64(1, "s"))
+    if values.dtype.kind == "O":
+        return np.vectorize(_seconds_of_object, [np.float64])(values)
+    if values.dtype.kind not in "iuf":
+        raise TypeError
+    return values.astype(np.float64)
+
+
+def _seconds_of_object(time: Any) -> float:
+    if isinstance(time, datetime):
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    if isinstance(time, str | bytes | bool | np.timedelta64):  # `float` takes these too.
+        raise TypeError
+    return float(time)
+
+
+# The members of each micro-cluster, so that listing them takes no pass over all points.
+
+
+class MemberIndex(NamedTuple):
+    """A doubly linked list of slots for each row. A dropped micro-cluster's list is abandoned."""
+
+    firsts: Array  # By row.
+    handles: Array  # By row: the handle of the micro-cluster that the list belongs to.
+    nexts: Array  # By slot.
+    previous: Array  # By slot: the one before it, or `~row` if it is first, or itself if unlisted.
+
+    @classmethod
+    def empty(cls) -> "MemberIndex":
+        return cls(*(np.zeros(0, kind) for kind in (np.int32, np.int64, np.int32, np.int32)))
+
+    def with_capacity(self, rows: int, slots: int) -> "MemberIndex":
+        return MemberIndex(*map(grown, self, (rows, rows, slots, slots)))
+
+    def members(self, rows: Array) -> Array:
+        slots = np.empty(_list(self, rows, self.nexts[:0]), np.int32)
+        _list(self, rows, slots)
+        return slots
+
+
+@loop
+def index_members(
+    index: MemberIndex, pool: MicroClusterPool, handles: Array, journal: Array
+) -> None:
+    """Apply a batch that was just applied to the pool."""
+    for entry in journal:
+        if entry < 0:
+            before, after = index.previous[~entry], index.nexts[~entry]
+            if after != NONE:
+                index.previous[after] = before
+            if before >= 0:
+                index.nexts[before] = after
+            elif index.firsts[~before] == ~entry:
+                index.firsts[~before] = after
+            continue
+        row = row_of(pool, handles[entry])
+        index.previous[entry], index.nexts[entry] = entry, NONE
+        if row != NONE:
+            after = index.firsts[row] if index.handles[row] == handles[entry] else NONE
+            if after != NONE:
+                index.previous[after] = entry
+            index.previous[entry], index.nexts[entry] = ~row, after
+            index.firsts[row], index.handles[row] = entry, handles[entry]
+
+
+@loop
+def _list(index: MemberIndex, rows: Array, slots: Array) -> int:
+    """Count the members of the rows, and write as many of them as fit to `slots`."""
+    count = 0
+    for row in rows:
+        slot = index.firsts[row]
+        while slot != NONE:
+            if count < len(slots):
+                slots[count] = slot
+            count += 1
+            slot = index.nexts[slot]
+    return count
+
 
 _Dumped = tuple[DenStreamState, Array, DenStreamLabels]
 

@@ -5,28 +5,286 @@ half-life since the start of the epoch, and sums are divided by the weight of a 
 An epoch lasts DIGIT_BITS half-lives, so starting a new one shifts the sums by one digit.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from algorithms.core.arrays import Array
-from algorithms.core.compiled import loop, step
-from algorithms.core.machine import prefetch
-from algorithms.denstream.density import SLACK
-from algorithms.denstream.grid import NONE, nearest
-from algorithms.denstream.pool import (
-    CLOCK,
-    COUNT,
-    NO_HANDLE,
-    OUTLIER,
-    POTENTIAL,
-    MicroClusterPool,
-    drop,
-    open_row,
-    refresh,
-    row_of,
+from algorithms.core.arrays import Array, grown
+from algorithms.core.compiled import loop, prefetch, step
+from algorithms.core.metric import Metric
+from algorithms.denstream.density import SLACK, join_distance, uses_average_linkage
+from algorithms.denstream.grid import NONE, Grid, index_row, nearest, unindex_row
+
+# Weighted sums of points from which a point can be subtracted exactly.
+#
+# Floating-point sums keep rounding errors from every point that was ever in them. Here each term is
+# split into integer digits, which are summed without carry, so nothing is rounded. A row depends
+# only on the points now in it, to the bit.
+#
+# Positions are offsets from an anchor, the lattice point nearest to the mean. That keeps squares
+# small however far away the origin is. Moving an anchor by whole lattice steps is exact too.
+
+
+DIGITS = 3
+DIGIT_BITS = 24  # Leaves a float64 room to add up 2**29 digits exactly.
+_BASE = 2.0**DIGIT_BITS
+_WEIGHT, _SQUARE = -2, -1  # These terms follow those of the axes.
+# Just off one half, where the means of round numbers fall and rounding would pick the anchor.
+_TO_NEAREST = 0.4990234567890123
+_RESOLUTION = 2.0**-42
+
+
+class Sums(NamedTuple):
+    digits: Array  # By row, term (Σwx on each axis, Σw, Σw|x|²) and place, highest first.
+    anchors: Array  # By row and axis, in steps.
+    step_length: float  # A power of two, so that scaling by it is exact.
+
+    @classmethod
+    def empty(cls, rows: int, width: int, radius: float) -> "Sums":
+        step_length = 2.0 ** math.ceil(math.log2(4 * radius))
+        return cls(np.zeros((rows, width + 2, DIGITS)), np.zeros((rows, width)), step_length)
+
+
+@step
+def add(sums: Sums, row: int, point: Array, weight: float, shifts: int) -> None:
+    """Add a point, or with a negative weight take it out.
+
+    The weight's size is from 1 to 2**DIGIT_BITS, as it was `shifts` calls of `shift` ago.
+    """
+    digits, anchor = sums.digits[row], sums.anchors[row]
+    is_first = total_weight(sums, row) == 0
+    weights = _to_digits(weight, shifts)
+    square = 0.0
+    for axis in range(len(point)):
+        position = point[axis] * (1 / sums.step_length)
+        # The digits depend on the point alone: they encode its offset from its own lattice point.
+        own = np.floor(position + _TO_NEAREST)
+        offset = position - own
+        square += offset * offset
+        _accumulate(digits, axis, _to_digits(weight * offset, shifts))
+        if is_first:
+            anchor[axis] = own
+        elif own != anchor[axis]:
+            _translate(
+                digits, axis, own - anchor[axis], weights, _to_digits(weight * offset, shifts)
+            )
+    _accumulate(digits, _WEIGHT, weights)
+    _accumulate(digits, _SQUARE, _to_digits(weight * square, shifts))
+
+
+@step
+def total_weight(sums: Sums, row: int) -> float:
+    return _value(sums.digits[row], _WEIGHT)
+
+
+@step
+def describe(sums: Sums, row: int, center: Array) -> float:
+    """Write the mean of a row that has weight to `center`, and return its mean square radius."""
+    digits, anchor = sums.digits[row], sums.anchors[row]
+    share = 1 / total_weight(sums, row)
+    offset_square = 0.0
+    for axis in range(len(center)):
+        offset = _value(digits, axis) * share
+        if not -_TO_NEAREST <= offset < 1 - _TO_NEAREST:
+            _move_anchor(digits, anchor, axis, np.floor(offset + _TO_NEAREST))
+            offset = _value(digits, axis) * share
+        center[axis] = (anchor[axis] + offset) * sums.step_length
+        offset_square += offset * offset
+    variance = _value(digits, _SQUARE) * share - offset_square
+    return variance * sums.step_length**2 if variance > _RESOLUTION * offset_square else 0.0
+
+
+@loop
+def shift(sums: Sums, row: int, places: int) -> None:
+    """Divide a row's weights by 2**DIGIT_BITS, `places` times. The lowest digits fall off."""
+    for term in sums.digits[row]:
+        for place in range(DIGITS - 1, -1, -1):
+            term[place] = term[place - places] if place >= places else 0.0
+
+
+@step
+def clear(sums: Sums, row: int) -> None:
+    shift(sums, row, DIGITS)
+    for axis in range(sums.anchors.shape[1]):
+        sums.anchors[row, axis] = 0.0
+
+
+_Digits = tuple[float, float, float]
+
+
+@step
+def _to_digits(value: float, shifts: int) -> _Digits:
+    high = np.rint(value)
+    rest = (value - high) * _BASE
+    middle = np.rint(rest)
+    if shifts == 0:
+        return high, middle, np.rint((rest - middle) * _BASE)
+    if shifts == 1:
+        return 0.0, high, middle
+    return 0.0, 0.0, high if shifts == 2 else 0.0
+
+
+@step
+def _accumulate(digits: Array, term: int, added: _Digits) -> None:
+    for place in range(DIGITS):
+        digits[term, place] += added[place]
+
+
+@step
+def _value(digits: Array, term: int) -> float:
+    return digits[term, 0] + (digits[term, 1] + digits[term, 2] / _BASE) / _BASE
+
+
+@step
+def _translate(digits: Array, axis: int, steps: float, weights: _Digits, linear: _Digits) -> None:
+    """Move the points whose Σw and Σwx are given by whole steps along an axis."""
+    for place in range(DIGITS):
+        digits[_SQUARE, place] += steps * (2 * linear[place] + steps * weights[place])
+        digits[axis, place] += steps * weights[place]
+
+
+@loop
+def _move_anchor(digits: Array, anchor: Array, axis: int, steps: float) -> None:
+    weights, linear = digits[_WEIGHT], digits[axis]
+    moved = anchor[axis] + steps
+    _translate(
+        digits,
+        axis,
+        anchor[axis] - moved,
+        (weights[0], weights[1], weights[2]),
+        (linear[0], linear[1], linear[2]),
+    )
+    anchor[axis] = moved
+
+
+# A pool of rows, each of which stores one of a shard's micro-clusters.
+
+
+OUTLIER, POTENTIAL = 0, 1
+COUNT, NEXT_SERIAL, CLOCK = range(3)
+NO_CLOCK = -(2**63)
+HEADER = np.dtype(
+    [
+        ("weight", "f8"),  # As in the sums: not yet faded to the clock.
+        ("variance", "f8"),
+        ("born_us", "i8"),
+        ("handle", "i8"),
+        ("position", "i4"),  # In `MicroClusterPool.rows`.
+        ("kind", "i4"),
+    ]
 )
-from algorithms.denstream.sums import DIGIT_BITS, DIGITS, add, shift
+# Each member stores a handle: the row in the low bits, and the row's generation in the high bits.
+# Dropping a micro-cluster raises the generation, which invalidates all its handles at once.
+_ROW_BITS = 28
+_ROW_MASK = 2**_ROW_BITS - 1
+NO_HANDLE = 0
+
+
+class MicroClusterPool(NamedTuple):
+    grid: Grid
+    sums: Sums
+    headers: Array
+    rows: Array  # The `counters[COUNT]` rows in use, then the free ones.
+    counters: Array
+    average_linkage: bool
+
+    @classmethod
+    def empty(cls, metric: Metric, radius: float, shards: int, capacity: int) -> "MicroClusterPool":
+        """`radius` is in vector space."""
+        centers = np.zeros((capacity, metric.width), metric.dtype)
+        grid = Grid.over(
+            centers, np.zeros(capacity, np.int64), join_distance(metric, radius, shards)
+        )
+        sums = Sums.empty(capacity, metric.width, radius)
+        headers, rows = np.zeros(capacity, HEADER), np.arange(capacity)
+        headers["handle"] = rows + (1 << _ROW_BITS)
+        counters = np.array([0, 0, NO_CLOCK])
+        return cls(grid, sums, headers, rows, counters, uses_average_linkage(metric))
+
+    @property
+    def used_rows(self) -> Array:
+        return self.rows[: self.counters[COUNT]]
+
+    def with_capacity(self, capacity: int) -> "MicroClusterPool":
+        added = np.arange(len(self.rows), capacity)
+        headers = grown(self.headers, capacity)
+        headers["handle"][added] = added + (1 << _ROW_BITS)
+        sums = self.sums._replace(
+            digits=grown(self.sums.digits, capacity), anchors=grown(self.sums.anchors, capacity)
+        )
+        grid = self.grid.with_capacity(capacity)
+        rows = np.concatenate([self.rows, added])
+        pool = self._replace(grid=grid, sums=sums, headers=headers, rows=rows)
+        _index_all(pool)
+        return pool
+
+    def rows_of(self, handles: Array) -> Array:
+        """The row of each handle, or NONE if its micro-cluster was dropped."""
+        rows = handles & _ROW_MASK
+        return np.where(self.headers["handle"][rows] == handles, rows, NONE)
+
+
+@step
+def row_of(pool: MicroClusterPool, handle: int) -> int:
+    row = handle & _ROW_MASK
+    return row if pool.headers[row].handle == handle else NONE
+
+
+@step
+def open_row(pool: MicroClusterPool) -> int:
+    """Start an empty outlier micro-cluster. A row must be free."""
+    row = pool.rows[pool.counters[COUNT]]
+    header = pool.headers[row]
+    header.position, header.born_us = pool.counters[COUNT], pool.counters[CLOCK]
+    pool.grid.serials[row] = pool.counters[NEXT_SERIAL]
+    pool.counters[COUNT] += 1
+    pool.counters[NEXT_SERIAL] += 1
+    return row
+
+
+@step
+def refresh(pool: MicroClusterPool, row: int) -> None:
+    """Recompute a row's header, centre and grid cell from its sums."""
+    header = pool.headers[row]
+    header.weight = total_weight(pool.sums, row)
+    if header.weight == 0:
+        drop(pool, row)
+    else:
+        header.variance = describe(pool.sums, row, pool.grid.centers[row])
+        if pool.average_linkage:
+            pool.grid.variances[row] = header.variance
+        index_row(pool.grid, row, header.kind)
+
+
+@loop
+def drop(pool: MicroClusterPool, row: int) -> None:
+    """Wipe a row. The last row in use takes its position."""
+    unindex_row(pool.grid, row)
+    clear(pool.sums, row)
+    for axis in range(pool.grid.centers.shape[1]):
+        pool.grid.centers[row, axis] = 0
+    pool.grid.variances[row] = 0.0
+    header = pool.headers[row]
+    header.weight, header.variance, header.born_us, header.kind = 0.0, 0.0, 0, OUTLIER
+    header.handle += 1 << _ROW_BITS
+    pool.counters[COUNT] -= 1
+    last = pool.rows[pool.counters[COUNT]]
+    pool.rows[header.position], pool.headers[last].position = last, header.position
+    pool.rows[pool.counters[COUNT]] = row
+
+
+@loop
+def drop_all(pool: MicroClusterPool, rows: Array) -> None:
+    for row in rows:
+        drop(pool, row)
+
+
+@loop
+def _index_all(pool: MicroClusterPool) -> None:
+    for row in pool.rows[: pool.counters[COUNT]]:
+        index_row(pool.grid, row, pool.headers[row].kind)
+
 
 _AHEAD = 8
 

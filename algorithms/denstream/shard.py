@@ -5,13 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from algorithms.core.arrays import Array, grown
-from algorithms.core.stores import VectorStore
-from algorithms.core.table import PointTable
+from algorithms.core.table import PointTable, VectorStore
 from algorithms.denstream import online
-from algorithms.denstream.density import SLACK, Density
+from algorithms.denstream.density import (
+    SLACK,
+    Density,
+    DenStreamSummary,
+    max_micro_clusters,
+    max_summarized,
+)
 from algorithms.denstream.grid import NONE
-from algorithms.denstream.members import MicroClusterMembers
-from algorithms.denstream.pool import (
+from algorithms.denstream.merge import MicroClusterMembers
+from algorithms.denstream.online import (
     CLOCK,
     COUNT,
     NEXT_SERIAL,
@@ -21,7 +26,6 @@ from algorithms.denstream.pool import (
     MicroClusterPool,
     drop_all,
 )
-from algorithms.denstream.summary import DenStreamSummary, max_micro_clusters, max_summarized
 from algorithms.model import Work
 
 _FIRST_CAPACITY = 64

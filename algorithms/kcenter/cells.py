@@ -3,16 +3,27 @@
 A Level picks its own centres, and VoronoiCells is given them.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from algorithms.core.arrays import Array, grown
 from algorithms.core.table import PointTable
 from algorithms.kcenter import repair
-from algorithms.kcenter.cell_arrays import CELL, LAST_RANK, STATE, CellArrays, ShardPoints
-from algorithms.kcenter.grid import BOX_WIDTH, NODE_BITS
-from algorithms.kcenter.members import CHUNK, compact, pool_length
+from algorithms.kcenter.merge import KCenterSummary, replaced
+from algorithms.kcenter.repair import (
+    BOX_WIDTH,
+    CELL,
+    CHUNK,
+    LAST_RANK,
+    NODE_BITS,
+    STATE,
+    CellArrays,
+    ShardPoints,
+    compact,
+    pool_length,
+)
+from algorithms.kcenter.space import space_of
 from algorithms.model import Work
 
 _BUCKETS_PER_CELL = 32
@@ -188,3 +199,124 @@ class VoronoiCells(Cells):
             # No point was placed before these centres were there.
             self._arrays.cells["is_new"] = False
         self._assign_queued(points)
+
+
+# A log of recently changed slots, so that levels can be updated lazily.
+
+
+_MIN_LENGTH = 1024
+
+
+class SlotLog:
+    """A position counts all changes ever made.
+
+    The log keeps no more changes than there are live points. A level that is further behind is
+    rebuilt, which is cheaper.
+    """
+
+    def __init__(self, table: PointTable) -> None:
+        self.table = table
+        self.end = 0
+        self._start = 0  # The position of `_slots[0]`.
+        self._needed = 0
+        self._slots = np.empty(0, np.uint32)
+        self._queue = np.empty(1, np.uint32)
+        self._points: ShardPoints | None = None
+
+    @property
+    def points(self) -> ShardPoints:
+        if self._points is None:
+            table = self.table
+            if len(self._queue) < (longest := table.capacity + CHUNK):
+                self._queue = np.empty(1 << longest.bit_length(), np.uint32)
+            self._points = ShardPoints(
+                space_of(table.store), table.ranks, self._live(), self._queue
+            )
+        return self._points
+
+    def record(self, journal: Array) -> None:
+        self._points = None
+        end = self.end + len(journal)
+        self.trim_before(end - max(len(self.table), _MIN_LENGTH))
+        if self._needed > self.end:
+            self._start = self._needed = self.end = end
+            return
+        if end - self._start > len(self._slots):
+            kept = self.since(self._needed)
+            self._slots = np.empty(2 * (end - self._needed) + _MIN_LENGTH, np.uint32)
+            self._slots[: len(kept)] = kept
+            self._start = self._needed
+        self._slots[self.end - self._start : end - self._start] = np.maximum(journal, ~journal)
+        self.end = end
+
+    def trim_before(self, position: int) -> None:
+        self._needed = max(self._needed, position)
+
+    def holds(self, position: int) -> bool:
+        return position >= self._needed
+
+    def since(self, position: int) -> Array:
+        return self._slots[position - self._start : self.end - self._start]
+
+    def _live(self) -> Array:
+        return self.table.live
+
+
+class InlierLog(SlotLog):
+    """Shows the table without its outliers. Call `exclude` before a level catches up."""
+
+    def __init__(self, table: PointTable) -> None:
+        super().__init__(table)
+        self._is_inlier = np.zeros(0, np.bool_)
+        self._excluded = np.zeros(0, np.int64)
+
+    def record(self, journal: Array) -> None:
+        super().record(journal)
+        slots = np.maximum(journal, ~journal)
+        self._is_inlier = grown(self._is_inlier, self.table.capacity)
+        self._is_inlier[slots] = self.table.live[slots]
+
+    def exclude(self, slots: Array) -> None:
+        """Hide these slots in place of those hidden before."""
+        self.record(np.setxor1d(self._excluded, slots))
+        self._is_inlier[slots], self._excluded = False, slots
+
+    def _live(self) -> Array:
+        return self._is_inlier
+
+
+# A summary, together with the cells that it describes.
+
+
+class ShardPartition(NamedTuple):
+    """Its centres are valid until the cells' revision changes."""
+
+    cells: Cells
+    revision: int
+    numbers: Array  # The cell of each part.
+    part_of_cell: Array  # -1 for a cell that is left out.
+    summary: KCenterSummary
+
+    @classmethod
+    def of(cls, table: PointTable, cells: Cells, numbers: Array | None = None) -> "ShardPartition":
+        """Describe the cells `numbers`, or all of them."""
+        numbers = cells.numbers() if numbers is None else numbers
+        slots = cells.centers(numbers)
+        ids, points = table.ids(slots), table.store.dump(slots)
+        summary = KCenterSummary(ids, points, cells.sizes(numbers), cells.radii(numbers), [], 0.0)
+        part_of_cell = np.full(cells.limit + 1, -1)
+        part_of_cell[numbers] = np.arange(len(numbers))
+        return cls(cells, cells.revision, numbers, part_of_cell, summary)
+
+    def with_fields(self, **fields: Any) -> "ShardPartition":
+        return self._replace(summary=replaced(self.summary, **fields))
+
+    def current_summary(self) -> KCenterSummary:
+        """While only sizes change, the summaries share all their other fields."""
+        return replaced(self.summary, sizes=self.cells.sizes(self.numbers))
+
+    def centers(self) -> Array:
+        return self.cells.centers(self.numbers)
+
+    def parts(self, slots: Array) -> Array:
+        return self.part_of_cell[self.cells.owners(slots)]

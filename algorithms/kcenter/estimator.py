@@ -8,11 +8,17 @@ from algorithms.core.arrays import Array, Ragged
 from algorithms.core.labels import NO_LABEL
 from algorithms.core.metric import Metric
 from algorithms.estimator import Estimator, Id
-from algorithms.kcenter.distance_cache import DistanceCache
-from algorithms.kcenter.merge import cluster_sizes, merge_kcenter, predict_kcenter
-from algorithms.kcenter.outliers import Outliers
+from algorithms.kcenter.merge import (
+    KCenterAnswer,
+    KCenterSummary,
+    cluster_sizes,
+    merge_kcenter,
+    predict_kcenter,
+    replaced,
+)
+from algorithms.kcenter.search import Outliers
 from algorithms.kcenter.shard import KCenterShard
-from algorithms.kcenter.summary import KCenterAnswer, KCenterSummary, replaced
+from algorithms.kcenter.space import DistanceCache
 from algorithms.model import Work
 
 

@@ -2,23 +2,78 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
 from algorithms.core.arrays import Array, Ragged
+from algorithms.core.compiled import LANES
 from algorithms.core.labels import NO_LABEL
-from algorithms.core.machine import LANES
-from algorithms.core.metric import Metric
-from algorithms.core.nearest import nearest
-from algorithms.core.stores import Store, store_for
-from algorithms.kcenter.distance_cache import DistanceCache
-from algorithms.kcenter.outliers import Outliers, choose_outliers, outlier_budget, parse_outliers
-from algorithms.kcenter.point_set import FarthestFirst, PointSet
-from algorithms.kcenter.search import improved, is_affordable
-from algorithms.kcenter.space import space_of
-from algorithms.kcenter.summary import KCenterAnswer, KCenterSummary
+from algorithms.core.metric import Metric, nearest
+from algorithms.core.table import Store, store_for
+from algorithms.kcenter.search import (
+    Outliers,
+    choose_outliers,
+    improved,
+    is_affordable,
+    outlier_budget,
+    parse_outliers,
+)
+from algorithms.kcenter.space import DistanceCache, FarthestFirst, PointSet, space_of
 from algorithms.model import Work
+
+# A shard's k-center summary, and the merged answer.
+
+
+Record = TypeVar("Record", "KCenterSummary", "KCenterAnswer")
+
+
+@dataclass(frozen=True)
+class KCenterSummary:
+    """A shard's parts, each a ball around a live point, in the order of those points' ranks.
+
+    Lengths are straight lines between vectors.
+    """
+
+    ids: Ragged
+    points: list[Array]  # As the store dumps them.
+    sizes: Array
+    radii: Array
+    witness_ids: list[str]  # k + 1 points, or none if the shard has fewer positions.
+    witness_gap: float  # No two of them are nearer.
+    # If the merge is to choose outliers, there are more witnesses, and this is the part of each.
+    witness_parts: list[int] = field(default_factory=list)
+    outliers: int = 0  # Points that are in no part.
+
+
+@dataclass(frozen=True)
+class KCenterAnswer:
+    """Clusters in the order of their centres' ids. Lengths are in the metric's units.
+
+    All points but `outliers` are in a cluster, and within `radius` of its centre. No k centres can
+    cover those with less than `lower_bound`, because two of the k + 1 witnesses would share one.
+    """
+
+    center_ids: list[str]
+    centers: Array | list[Array]
+    sizes: Array
+    radii: Array
+    radius: float
+    lower_bound: float
+    ratio: float
+    witness_ids: list[str]
+    cluster_of_part: list[Array]  # For each shard. A part of outliers has -1.
+    outliers: int = 0
+
+
+def replaced(record: Record, **fields: Any) -> Record:
+    """As `dataclasses.replace`, which is too slow to call twice for every update."""
+    copy = object.__new__(type(record))
+    vars(copy).update(vars(record), **fields)
+    return copy
+
 
 # Across shards, parts can be as large as clusters. Their points then end up far nearer to a centre
 # than distance plus radius says, and a search on that sum spends centres where none is needed.

@@ -6,26 +6,281 @@ satisfy both. So the result does not depend on the order of the repairs.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from algorithms.core.arrays import Array
-from algorithms.core.compiled import loop, step
-from algorithms.core.machine import prefetch, signed, unsigned
-from algorithms.kcenter.cell_arrays import NO_CELL, QUEUED, CellArrays, ShardPoints, center_of
-from algorithms.kcenter.grid import NODE_BITS, first_node, set_listed
-from algorithms.kcenter.members import (
-    EMPTY_LIST,
-    add_member,
-    band_of,
-    compact,
-    enqueue,
-    enqueue_all,
-    enqueue_outer,
-    needs_compaction,
-    queued,
+from algorithms.core.compiled import loop, prefetch, signed, step, unsigned
+from algorithms.core.lists import unchain
+from algorithms.kcenter.space import (
+    PROJECTED_AXES,
+    ROUNDING_MARGIN,
+    Projection,
+    Space,
+    project,
+    square,
 )
-from algorithms.kcenter.space import ROUNDING_MARGIN, Projection, project, square
+
+# The flat arrays that store a partition of a shard's points into cells.
+
+
+# Cells are numbered from 1, so that a new column of zeros says that no point has one.
+NO_CELL = 0
+QUEUED = 0xFFFF
+LAST_RANK = 2**64 - 1
+
+CELL = np.dtype(
+    [
+        ("x", "f8"),
+        ("y", "f8"),
+        ("z", "f8"),
+        ("rank", "u8"),
+        ("square", "f8"),  # The squared radius. Only an upper bound while the cell is stale.
+        ("slot", "u4"),
+        ("farthest", "u4"),
+        ("size", "i4"),
+        ("listed", "i4"),  # Entries in its list, counting those of points that have left.
+        ("tail", "u4"),  # Where the list's last entry is. In a closed cell, the next closed one.
+        ("is_open", "?"),
+        ("is_new", "?"),  # It has yet to take over the points that are nearest to it.
+        ("is_stale", "?"),  # It has lost its farthest point.
+    ],
+    align=True,
+)
+
+STATE = np.dtype(
+    [
+        ("threshold", "f8"),
+        ("boxes_per_unit", "f8"),
+        ("max_rank", "u8"),  # Points of a higher rank are ignored.
+        ("open_cells", "i8"),
+        ("first_closed", "i8"),
+        ("first_free_chunk", "i8"),
+        ("pool_used", "i8"),
+        ("queue_head", "i8"),
+        ("queue_tail", "i8"),
+        ("revision", "i8"),  # Rises whenever a centre comes or goes.
+        ("distance_evaluations", "i8"),
+        ("reclusterings", "i8"),
+        ("is_ranked", "?"),  # Whether a point may only join a centre of lower rank.
+        ("seeks_nearest", "?"),  # If false, a point joins the first centre found that covers it.
+    ],
+    align=True,
+)
+
+
+class ShardPoints(NamedTuple):
+    """A shard's points as the kernels take them. All its levels share this."""
+
+    space: Space
+    ranks: Array
+    live: Array
+    queue: Array  # A ring of the slots that wait for a cell. Its length is a power of two.
+
+
+class CellArrays(NamedTuple):
+    state: Array  # One STATE.
+    cells: Array  # CELL by cell number.
+    owners: Array  # The cell of each slot, NO_CELL or QUEUED.
+    pool: Array  # The cells' lists of members.
+    bands: Array  # For each entry of the pool, roughly how far the point is from its centre.
+    buckets: Array  # The grid of centres.
+    links: Array
+
+
+@step
+def center_of(cell: Any) -> Projection:
+    return signed(cell.slot), cell.x, cell.y, cell.z
+
+
+# A hashed grid that finds the centres within the threshold of a point, and few others.
+#
+# Boxes are a little wider than the threshold. A centre is listed in its own box and in the adjacent
+# ones. A list is a chain of nodes: node n belongs to cell `n >> NODE_BITS`, and node 0 ends it.
+
+
+NODE_BITS = 5
+BOX_WIDTH = 1.01
+# Further out, rounding could put two points within the threshold more than one box apart.
+_LAST_BOX = 2.0**40
+# Absorbs differences whose squares are too small for a float, and which count as no distance.
+_NEGLIGIBLE = 1e-130
+
+
+@step
+def first_node(arrays: CellArrays, projection: Projection) -> int:
+    x, y, z = _box(arrays, projection)
+    return arrays.buckets[_bucket(arrays, x, y, z)]
+
+
+@loop
+def set_listed(arrays: CellArrays, number: int, width: int, is_listed: bool) -> None:
+    """Put a cell's centre into the grid, or take it out."""
+    x, y, z = _box(arrays, center_of(arrays.cells[number]))
+    axes = min(width, PROJECTED_AXES) if arrays.state[0].threshold else 0
+    node = number << NODE_BITS
+    for near_x in range(x - (axes > 0), x + (axes > 0) + 1):
+        for near_y in range(y - (axes > 1), y + (axes > 1) + 1):
+            for near_z in range(z - (axes > 2), z + (axes > 2) + 1):
+                bucket = _bucket(arrays, near_x, near_y, near_z)
+                if is_listed:
+                    arrays.links[node], arrays.buckets[bucket] = arrays.buckets[bucket], node
+                else:
+                    unchain(arrays.buckets, arrays.links, bucket, node)
+                node += 1
+
+
+@step
+def _box(arrays: CellArrays, projection: Projection) -> tuple[int, int, int]:
+    scale = arrays.state[0].boxes_per_unit
+    return _along(projection[1], scale), _along(projection[2], scale), _along(projection[3], scale)
+
+
+@step
+def _along(coordinate: float, scale: float) -> int:
+    if scale == 0:
+        # With a threshold of 0, each position is a box of its own.
+        return np.float64(coordinate + _NEGLIGIBLE).view(signed) % 1_000_000_007
+    return signed(min(max(coordinate * scale, -_LAST_BOX), _LAST_BOX) + _LAST_BOX)
+
+
+@step
+def _bucket(arrays: CellArrays, x: int, y: int, z: int) -> int:
+    mixed = x * 0x1E3779B97F4A7C15 + y * 0x42B2AE3D27D4EB4F + z * 0x165667B19E3779F9
+    return unsigned((mixed >> 40) & (len(arrays.buckets) - 1))
+
+
+# The member lists of cells, and the queue of points that wait for a cell.
+#
+# `owners` decides which cell a point is in. A cell's list is only an index: a point that leaves
+# stays listed until the list is compacted. Lists are chains of chunks in a pool, and a chunk's
+# first word is where the previous chunk ends. Each entry also has a band, its distance from the
+# centre in one byte, so that outer members are found without a cache miss for each inner one.
+
+
+CHUNK = 32
+# The end of chunk 0, which is never used. A list that ends here is empty, and has no room.
+EMPTY_LIST = CHUNK - 1
+
+
+def pool_length(slots: int, cells: int) -> int:
+    """Enough for lists that are due for compaction, and for all points to move once more."""
+    return (slots * 5 // 2 // (CHUNK - 1) + 4 * cells + 2) * CHUNK
+
+
+@step
+def band_of(arrays: CellArrays, gap: float) -> int:
+    """Quantize the squared distance `gap`, which must be within the threshold, to 0 to 255."""
+    return signed(math.sqrt(gap) * arrays.state[0].boxes_per_unit * 255)
+
+
+@step
+def needs_compaction(arrays: CellArrays, number: int) -> bool:
+    cell = arrays.cells[number]
+    return 2 * cell.listed > 3 * cell.size + 2 * CHUNK
+
+
+@step
+def enqueue(arrays: CellArrays, points: ShardPoints, slot: int) -> None:
+    state = arrays.state[0]
+    points.queue[unsigned(state.queue_tail & (len(points.queue) - 1))] = slot
+    state.queue_tail += 1
+    arrays.owners[slot] = QUEUED
+
+
+@step
+def queued(points: ShardPoints, position: int) -> int:
+    return points.queue[unsigned(position & (len(points.queue) - 1))]
+
+
+@step
+def add_member(arrays: CellArrays, number: int, slot: int, band: int) -> None:
+    state, cell = arrays.state[0], arrays.cells[unsigned(number)]
+    tail = signed(cell.tail)
+    if tail & (CHUNK - 1) == CHUNK - 1:
+        chunk = state.first_free_chunk
+        if chunk:
+            state.first_free_chunk = arrays.pool[chunk]
+        else:
+            chunk = state.pool_used
+            state.pool_used += CHUNK
+        arrays.pool[chunk] = tail
+        tail = chunk
+    arrays.pool[unsigned(tail + 1)] = slot
+    arrays.bands[unsigned(tail + 1)] = band
+    arrays.owners[slot] = number
+    cell.tail = tail + 1
+    cell.listed += 1
+    cell.size += 1
+
+
+@loop
+def enqueue_outer(arrays: CellArrays, points: ShardPoints, number: int, least_band: int) -> None:
+    """Queue the members with at least this band, and perhaps a few others. They stay listed."""
+    state, tail = arrays.state[0], signed(arrays.cells[number].tail)
+    while tail != EMPTY_LIST:
+        chunk = tail & -CHUNK
+        before, end = signed(arrays.pool[chunk]), state.queue_tail
+        prefetch(arrays.pool, before & -CHUNK)
+        prefetch(arrays.pool, before)
+        prefetch(arrays.bands, before)
+        # Filtering without a branch lets the owners of a whole chunk be fetched at once.
+        for entry in range(unsigned(chunk + 1), unsigned(tail + 1)):
+            points.queue[unsigned(end & (len(points.queue) - 1))] = arrays.pool[entry]
+            end += arrays.bands[entry] >= least_band
+        for position in range(state.queue_tail, end):
+            slot = queued(points, position)
+            if arrays.owners[slot] == number:
+                enqueue(arrays, points, slot)
+        tail = before
+
+
+@step
+def enqueue_all(arrays: CellArrays, points: ShardPoints, number: int) -> None:
+    """Move all members of a cell to the queue."""
+    enqueue_outer(arrays, points, number, signed(0))
+    tail = _detach(arrays, number)
+    while tail != EMPTY_LIST:
+        tail = _free(arrays, tail & -CHUNK)
+
+
+@loop
+def compact(arrays: CellArrays, points: ShardPoints, number: int) -> None:
+    """Drop the points that have left from a cell's list. Its members also stay in the queue's
+    array, just past the tail, for the caller to read."""
+    state = arrays.state[0]
+    start, tail = state.queue_tail, _detach(arrays, number)
+    while tail != EMPTY_LIST:
+        chunk = tail & -CHUNK
+        # Backwards, because a slot that was used again has its true band in its newest entry.
+        for entry in range(tail, chunk, -1):
+            slot = arrays.pool[entry]
+            if arrays.owners[slot] == number:
+                add_member(arrays, number, slot, signed(arrays.bands[entry]))
+                enqueue(arrays, points, slot)
+        tail = _free(arrays, chunk)
+    for position in range(start, state.queue_tail):
+        arrays.owners[queued(points, position)] = number
+    state.queue_tail = start
+
+
+@step
+def _detach(arrays: CellArrays, number: int) -> int:
+    """Give a cell an empty list, and return where its old one ends."""
+    cell = arrays.cells[number]
+    tail = signed(cell.tail)
+    cell.tail, cell.listed, cell.size = EMPTY_LIST, 0, 0
+    return tail
+
+
+@step
+def _free(arrays: CellArrays, chunk: int) -> int:
+    """Return a chunk to the pool, and tell where the one before it ends."""
+    state, tail = arrays.state[0], signed(arrays.pool[chunk])
+    arrays.pool[chunk], state.first_free_chunk = state.first_free_chunk, chunk
+    return tail
+
 
 _LOOKAHEAD = 16
 # Squared. A centre over twice as far from a point's centre as the point is cannot be nearer.

@@ -6,18 +6,18 @@ import numpy as np
 
 from algorithms.core.arrays import Array, Ragged
 from algorithms.core.table import PointTable
-from algorithms.kcenter.cells import Level
-from algorithms.kcenter.clusters import LevelClusters
-from algorithms.kcenter.distance_cache import DistanceCache
-from algorithms.kcenter.level_search import LevelSearch
-from algorithms.kcenter.merge import Parts
-from algorithms.kcenter.net import find_net, net_capacity, rounded_up, still_describes
-from algorithms.kcenter.outliers import Outliers, choose_outliers, outlier_budget, parse_outliers
-from algorithms.kcenter.partition import ShardPartition
-from algorithms.kcenter.point_set import PointSet
-from algorithms.kcenter.slot_log import InlierLog, SlotLog
-from algorithms.kcenter.space import is_flat
-from algorithms.kcenter.summary import KCenterSummary
+from algorithms.kcenter.cells import InlierLog, Level, ShardPartition, SlotLog
+from algorithms.kcenter.levels import (
+    LevelClusters,
+    LevelSearch,
+    find_net,
+    net_capacity,
+    rounded_up,
+    still_describes,
+)
+from algorithms.kcenter.merge import KCenterSummary, Parts
+from algorithms.kcenter.search import Outliers, choose_outliers, outlier_budget, parse_outliers
+from algorithms.kcenter.space import DistanceCache, PointSet, is_flat
 from algorithms.model import Work
 
 MAX_K = 10_000

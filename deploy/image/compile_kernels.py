@@ -4,10 +4,10 @@ import numpy as np
 
 from algorithms.core.metric import Metric
 from algorithms.core.table import PointTable
-from algorithms.kmeans import KMeansShard
+from algorithms.k_means import KMeansShard
 from worker.cli.options import settings_of
 from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
-from worker.pipeline.warm_up import warm_up, warm_up_models
+from worker.pipeline.local import warm_up, warm_up_models
 
 # Few and many dimensions take different code, and embeddings are kept in single precision.
 SPACES = [

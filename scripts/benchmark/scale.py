@@ -10,8 +10,8 @@ from scripts.benchmark._kafka import memory_bytes, own_broker, restore_s, starte
 from scripts.benchmark._streams import GEO, LIVE_SHARE, Stream, embeddings
 from scripts.report import Row
 from scripts.worker_process import ROOT
+from worker.metrics import SHARED
 from worker.models import MODEL_NAMES
-from worker.pipeline.costs import SHARED
 
 _LIVE = (100_000, 300_000, 1_000_000, 3_000_000, 10_000_000)
 _REUSED = 1_000_000

@@ -16,10 +16,9 @@ from worker.config.mapping import Mapping
 from worker.decode.records import RecordDecoder
 from worker.pipeline.blocks import Block, Edits
 from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
-from worker.pipeline.local import LocalPipeline
+from worker.pipeline.local import LocalPipeline, warm_up
 from worker.pipeline.route import edits_of, route
-from worker.pipeline.summarizer import Summarizer
-from worker.pipeline.warm_up import warm_up
+from worker.pipeline.summary import Summarizer
 from worker.storage.codec import pack
 
 _ROUNDS, _EVENTS_IN_ROUND, _EVENTS_IN_BATCH = 8, 200_000, 5000

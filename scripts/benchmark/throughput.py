@@ -12,8 +12,8 @@ from scripts.benchmark._kafka import bare_loop_cpu_s, own_broker, started, work_
 from scripts.benchmark._streams import GEO, Stream, embeddings
 from scripts.fleet import Fleet
 from scripts.report import Row
+from worker.metrics import SHARED
 from worker.models import MODEL_NAMES
-from worker.pipeline.costs import SHARED
 
 _GEO_EVENTS = 3_000_000
 _VECTOR_EVENTS = {384: 300_000, 1536: 90_000}

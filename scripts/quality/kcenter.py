@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from algorithms.core.arrays import Array
-from algorithms.core.metric import Metric
-from algorithms.core.nearest import nearest
+from algorithms.core.metric import Metric, nearest
 from algorithms.kcenter import KCenter, KCenterAnswer, KCenterShard, merge_kcenter
 from algorithms.model import Work
 from scripts import datasets

@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin_min
 from algorithms.core.arrays import Array
 from algorithms.core.metric import Metric
 from algorithms.core.table import PointTable, checked_ids
-from algorithms.kmeans import KMeansAnswer, KMeansLabels, KMeansShard, kmeans, merge_kmeans
+from algorithms.k_means import KMeansAnswer, KMeansLabels, KMeansShard, kmeans, merge_kmeans
 from algorithms.model import Work
 from scripts import datasets
 from scripts.report import Row

@@ -10,8 +10,8 @@ import pytest
 from algorithms.core.metric import Metric
 from algorithms.core.table import PointTable, checked_ids
 from algorithms.denstream import Density, DenStreamShard
+from algorithms.k_means import KMeansShard
 from algorithms.kcenter import KCenterShard
-from algorithms.kmeans import KMeansShard
 from tests.algorithms.kcenter.streams import draw_points
 
 

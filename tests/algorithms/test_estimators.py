@@ -213,13 +213,12 @@ def test_the_docstring_example_runs(model):
     assert not results.failed
 
 
-def test_kmeans_is_a_function_and_a_package_and_needs_no_scikit_learn():
+def test_kmeans_needs_no_scikit_learn():
     code = """
 import sys
 sys.modules["sklearn"] = sys.modules["pandas"] = None
-import algorithms.kmeans.fit as fit
 from algorithms import KMeans, kmeans
-assert kmeans is fit.kmeans and kmeans([[0], [2]], 1).cost == 2
+assert kmeans([[0], [2]], 1).cost == 2
 assert KMeans(1).fit_predict([[0], [2]]).tolist() == [0, 0]
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from algorithms.core.metric import Metric
-from algorithms.core.nearest import nearest
+from algorithms.core.metric import Metric, nearest
 
 METRICS = [Metric("geo"), Metric("hausdorff"), Metric("geo-hausdorff")]
 METRICS += [Metric(name, width) for name in ("euclidean", "cosine") for width in (2, 7, 40)]

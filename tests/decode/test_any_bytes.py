@@ -10,7 +10,7 @@ import pytest
 
 from algorithms.core.metric import Metric
 from tests.decode.support import GEO, Event, decode, decode_all, decoded
-from worker.decode import batches, columns, fast_path, reasons
+from worker.decode import batches, columns, reasons
 from worker.decode.encode import encode_events
 from worker.events import Reject
 
@@ -141,7 +141,7 @@ def test_the_fast_paths_agree_with_reading_value_by_value(settings, seed, monkey
     monkeypatch.setattr(columns, "MIN_CHUNK", 1)
     monkeypatch.setattr(batches, "_MAX_SHAPES", 30)
     monkeypatch.setattr(batches, "_SAMPLES", 30)
-    monkeypatch.setattr(fast_path, "_CHUNK", 100)
+    monkeypatch.setattr(batches, "_CHUNK", 100)
     monkeypatch.setattr(batches, "_MIN_SAMPLE_STEP", 1)
     quickly = decode_all(values, keys, **settings)
     monkeypatch.setattr(columns.Conversion, "_at_once", lambda *_: None)

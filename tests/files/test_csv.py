@@ -12,7 +12,7 @@ from tests.files.support import read
 from worker.decode import reasons
 from worker.errors import UsageError
 from worker.events import Reject
-from worker.files import dates, delimited, numbers, source
+from worker.files import cells, delimited, source
 
 CLEAN = """\
 id,lat,lon,time,note
@@ -166,11 +166,11 @@ def test_an_unclear_decimal_mark_needs_a_setting(rows):
         ("p3,N/A,N/A", reasons.BAD_COORDINATE),
         ("p3,N/A,1", reasons.BAD_COORDINATE),
         ("p3,NaN,1", "a coordinate is not finite"),
-        ('p3,"1,5",1', numbers.BAD_DECIMAL),
+        ('p3,"1,5",1', cells.BAD_DECIMAL),
         ("p3,151.2,-33.8", "latitude is beyond ±90: are longitude and latitude swapped?"),
         ("p3,1,5,2,5,2026-01-05,c", delimited.EXTRA_CELLS),
         ('"p"3,1,2', delimited.BAD_QUOTES),
-        ("p3,1,2,soon", dates.BAD_DATE),
+        ("p3,1,2,soon", cells.BAD_DATE),
         (",1,2", reasons.NO_ID),
         ("Total,18.645,164.655", delimited.TOTALS),
     ],

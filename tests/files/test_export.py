@@ -8,8 +8,7 @@ import pytest
 from algorithms.core.arrays import Ragged
 from algorithms.core.metric import Metric
 from tests.files.support import read
-from worker.files.export import ExportBatch, write_export
-from worker.files.labels import write_labels
+from worker.files.export import ExportBatch, write_export, write_labels
 
 PIECES = [
     *"-+@=＝'' \t\r\n\xa0\",;|#\\é",

@@ -19,7 +19,7 @@ from worker.decode import reasons
 from worker.errors import UsageError
 from worker.events import Reject
 from worker.files import EventFile, source
-from worker.files.labels import write_labels
+from worker.files.export import write_labels
 
 TRIALS = 120
 TS = "2026-01-05T10:00:00Z"

@@ -12,7 +12,7 @@ from tests.events import delete, forget, insert, write_events
 from tests.kafka.expect import exported, refusal, trim_input
 from worker.errors import ShoalError
 from worker.kafka.names import Partition
-from worker.kafka.producer import BlockingProducer
+from worker.kafka.transactions import BlockingProducer
 from worker.operations.export import ExportFilter, export_points
 from worker.storage.config_log import ConfigRecord, append, read_config
 

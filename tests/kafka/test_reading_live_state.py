@@ -7,15 +7,15 @@ from itertools import count
 from tests.events import scattered
 from worker.kafka.admin import Admin
 from worker.kafka.names import Partition
-from worker.kafka.producer import BlockingProducer
 from worker.kafka.reader import LogReader, run_steps
+from worker.kafka.transactions import BlockingProducer
 from worker.operations.stored_state import read_shards
 from worker.pipeline import checkpoint
 from worker.pipeline.blocks import Block
 from worker.pipeline.merge import MergerState
 from worker.storage.codec import pack
 from worker.storage.config_log import read_config
-from worker.storage.merger_state import load_merger_state
+from worker.storage.log import load_merger_state
 
 
 def append(fleet, partition, values):

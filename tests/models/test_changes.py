@@ -8,7 +8,7 @@ import pytest
 
 from algorithms.denstream import Density
 from algorithms.denstream.changes import ChangeTracker, History, Track
-from algorithms.denstream.labels import Overlaps
+from algorithms.denstream.merge import Overlaps
 from tests.events import delete, insert
 from tests.models.crowds import START_S, Watcher, crowd, removal, replay
 from tests.pipeline.rig import NOW_MS, REBUILD_AFTER_S

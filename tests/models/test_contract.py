@@ -17,7 +17,7 @@ from worker import models
 from worker.config.option import setting
 from worker.config.values import Number
 from worker.models.model import Answer, Model
-from worker.pipeline import config, shard_groups
+from worker.pipeline import config, group_models
 from worker.web import assign
 
 
@@ -86,7 +86,7 @@ def rig_for(request, monkeypatch):
     """With groups, the tests look at the group "", and every fifth point is in another."""
     grouping = {} if request.param == "no groups" else {"group_field": "city"}
     if request.param == "large groups":
-        monkeypatch.setattr(shard_groups, "large_group_points", lambda metric: 40)
+        monkeypatch.setattr(group_models, "large_group_points", lambda metric: 40)
 
     def new_rig(name, **flags):
         return Rig(**{"models": name, "radius": "300km", "half_life": "1h"} | grouping | flags)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from algorithms.core.grouping import smallest_by_group
+from algorithms.core.arrays import smallest_by_group
 from tests.events import delete
 from tests.models.crowds import PLANE, START_S, crowd
 from tests.pipeline.rig import Rig

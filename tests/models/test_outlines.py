@@ -10,7 +10,7 @@ from tests.events import insert
 from tests.models.crowds import PLANE, crowd
 from tests.pipeline.rig import Rig
 from tests.schemas import validate
-from worker.models.denstream import section
+from worker.models.denstream import adapter
 
 WORLD = shapely.box(-180, -90, 180, 90)
 
@@ -47,9 +47,9 @@ def test_outlines_hold_the_earthquakes(earthquakes, shards, vectors):
 
 @pytest.mark.parametrize("most_discs", [10_000, 90])
 def test_outlines_hold_the_micro_clusters_that_are_left_out(earthquakes, monkeypatch, most_discs):
-    monkeypatch.setattr(section, "_USUAL_BYTES", 0)
-    monkeypatch.setattr(section, "_USUAL_VECTORS", 90)
-    monkeypatch.setattr(section, "_MOST_DISCS", most_discs)
+    monkeypatch.setattr(adapter, "_USUAL_BYTES", 0)
+    monkeypatch.setattr(adapter, "_USUAL_VECTORS", 90)
+    monkeypatch.setattr(adapter, "_MOST_DISCS", most_discs)
     snapshot, _ = outlines_of(earthquakes, radius="80km")
     validate("snapshot", snapshot)
     hotspots = snapshot["denstream"]["clusters"]

@@ -13,8 +13,7 @@ from tests.algorithms.denstream.harness import Shard, bits
 from tests.models.crowds import START_S, crowd
 from tests.pipeline.rig import Rig
 from worker.models.denstream.adapter import DenStreamModel
-from worker.models.model import MergeInput
-from worker.models.vectors import VectorFormat
+from worker.models.model import MergeInput, VectorFormat
 from worker.pipeline.store.tombstones import NEVER
 
 METRIC = Metric("euclidean")

@@ -14,14 +14,13 @@ from worker.pipeline import checkpoint
 from worker.pipeline.blocks import Block, source_of
 from worker.pipeline.clock import RecentTimes, clock_step_us
 from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
-from worker.pipeline.labelling import live_points
 from worker.pipeline.merge import Merger, MergerState
 from worker.pipeline.repartition import repartition
 from worker.pipeline.route import edits_of, route
 from worker.pipeline.shard import new_shard
 from worker.pipeline.snapshot import SnapshotFormat
-from worker.pipeline.summarizer import Summarizer
-from worker.pipeline.summary import Summary
+from worker.pipeline.solver import live_points
+from worker.pipeline.summary import Summarizer, Summary
 from worker.storage.codec import Unpacker, pack
 
 NOW_MS = 1_800_000_000_000

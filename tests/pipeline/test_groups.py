@@ -7,7 +7,7 @@ import pytest
 
 from tests.events import delete, forget, insert, scattered
 from tests.pipeline.rig import ALL_MODELS, Rig
-from worker.pipeline.store.groups import MAX_GROUPS
+from worker.pipeline.store.indexes import MAX_GROUPS
 
 
 def in_city(city, events):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.events import delete, forget, insert, scattered
 from tests.pipeline.rig import ALL_MODELS, Rig
-from worker.pipeline.summarizer import Summarizer
+from worker.pipeline.summary import Summarizer
 from worker.serialization import decode
 from worker.storage.codec import pack
 

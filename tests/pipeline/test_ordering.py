@@ -8,7 +8,7 @@ import pytest
 from tests.events import delete, forget, insert
 from tests.pipeline.rig import NOW_MS, Rig
 from worker.pipeline import shard
-from worker.pipeline.store import archive, point_store
+from worker.pipeline.store import point_store, tombstones
 
 SKEW_MS = 1000
 HOUR_MS = 3_600_000
@@ -67,7 +67,7 @@ def test_any_interleaving_gives_the_oracles_points(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(shard, "REMOVALS_UNTIL_ARCHIVE", 1)
         monkeypatch.setattr(point_store, "REMOVALS_UNTIL_ARCHIVE", 1)
-        monkeypatch.setattr(archive, "_MOST_RUNS", 3)
+        monkeypatch.setattr(tombstones, "_MOST_RUNS", 3)
     rng = random.Random(seed)
     partitions = random_partitions(rng, rng.randint(1, 4))
     window_s = rng.choice([60, 1000])

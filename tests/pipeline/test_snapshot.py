@@ -10,7 +10,7 @@ from tests.pipeline.rig import ALL_MODELS, Rig
 from tests.schemas import validate
 from worker.cli.options import settings_of
 from worker.errors import UsageError
-from worker.models.vectors import read_vectors
+from worker.models.model import read_vectors
 from worker.operations.provision import check_settings
 from worker.pipeline.blocks import source_of
 from worker.pipeline.merge import MergerState

@@ -16,11 +16,9 @@ from worker.kafka.transactions import Transaction
 from worker.metrics import Metrics
 from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
 from worker.pipeline.merge import MergerState
-from worker.runtime.context import Context, Deployment
+from worker.runtime.context import Context, Deployment, EndOffsets
 from worker.runtime.merge_task import MergeTask
-from worker.runtime.offset_monitor import EndOffsets
-from worker.runtime.resume import Resumption
-from worker.runtime.route_task import RouteTask
+from worker.runtime.route_task import Resumption, RouteTask
 from worker.runtime.shard_task import ShardTask
 from worker.storage.config_log import StateConfig
 from worker.storage.deadline import ErasureSchedule, SegmentTimes

@@ -5,7 +5,7 @@ from tests.events import insert
 from tests.pipeline.rig import Rig, through_codec
 from worker.errors import UnreadableError
 from worker.storage.codec import CHUNK_BYTES, VERSION, Unpacker, pack
-from worker.storage.forgets import Forgets
+from worker.storage.removals import Forgets
 
 LARGE = Forgets(np.arange(CHUNK_BYTES // 3, dtype=np.uint64))
 

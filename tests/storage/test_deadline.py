@@ -8,8 +8,7 @@ import pytest
 from worker.config.settings import Settings
 from worker.errors import UsageError
 from worker.operations.erasure import choose_schedule
-from worker.operations.topic_planner import TopicPlan, nearest_allowed
-from worker.operations.topics import TopicSpec
+from worker.operations.topics import TopicPlan, TopicSpec, nearest_allowed
 
 HOUR, DAY = 3600, 86400
 APACHE = {"segment.ms": "10000", "file.delete.delay.ms": "60000"}

@@ -14,7 +14,7 @@ from worker.pipeline.merge import MergerState
 from worker.pipeline.summary import Summary
 from worker.storage.codec import VERSION, Unpacker
 from worker.storage.config_log import ConfigRecord, StoredConfig
-from worker.storage.forgets import Forgets
+from worker.storage.removals import Forgets
 
 
 @pytest.fixture(params=[(v, m) for v in range(1, VERSION + 1) for m in SPACES], ids=str)

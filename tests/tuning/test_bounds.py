@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from worker.tuning.bounds import propose_bounds
+from worker.tuning.suggest import propose_bounds
 
 
 def city(lon, lat, size=1000):

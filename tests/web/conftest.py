@@ -10,8 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.requirements import unavailable
 from worker.config.settings import Settings
-from worker.operations.changes import ChangeFeed
-from worker.operations.snapshots import NewestSnapshots
+from worker.operations.snapshots import ChangeFeed, NewestSnapshots
 from worker.web import Site, Source
 
 expect.set_options(timeout=20_000)

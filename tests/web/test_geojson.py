@@ -8,8 +8,7 @@ from tests.events import scattered
 from tests.pipeline.rig import ALL_MODELS, Rig
 from tests.web import snapshots
 from tests.web.geodesy import great_circle
-from worker.web.geojson import feature_collection
-from worker.web.sphere import cut_path
+from worker.web.scene import cut_path, feature_collection
 
 PLACES = [[0, 0], [180, 0], [-180, 50], [179.99, -17], [0, 90], [77, -90], [20, 85], [-170, -60]]
 RADII_M = [30, 500_000, 2_700_000, 10_007_557.22, 15_000_000, 19_500_000, 20_015_115]

@@ -5,8 +5,7 @@ from scipy.spatial.distance import pdist
 
 from algorithms.core.metric import Metric
 from tests.web import snapshots
-from worker.web.projection import Projection
-from worker.web.scene import scene
+from worker.web.scene import Projection, scene
 
 
 def centers(snapshot):

@@ -6,21 +6,7 @@ import sys
 import click
 
 from worker import logs
-from worker.cli import (
-    cluster,
-    configure,
-    demo,
-    doctor,
-    export,
-    forget,
-    reset,
-    reshard,
-    run,
-    send,
-    serve,
-    show,
-    suggest,
-)
+from worker.cli import cluster, points, workers
 from worker.errors import ShoalError
 
 _INTERRUPTED = 130
@@ -28,9 +14,9 @@ _INTERRUPTED = 130
 
 @click.group(
     commands=[
-        *(run.run, demo.demo, cluster.cluster, send.send, show.show),
-        *(forget.forget, serve.serve, suggest.suggest, doctor.doctor),
-        *(export.export, configure.configure, reshard.reshard, reset.reset),
+        *(workers.run, workers.demo, cluster.cluster, points.send, points.show),
+        *(points.forget, points.serve, cluster.suggest, workers.doctor),
+        *(points.export, workers.configure, workers.reshard, workers.reset),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Example: shoal demo",

@@ -13,16 +13,15 @@ from algorithms.core.arrays import Array, Ragged
 from algorithms.core.labels import NO_LABEL
 from worker.cli.compiling import compile_on_all_cores
 from worker.cli.files import FilePass, open_events
-from worker.cli.progress import progress_bar
+from worker.cli.terminal import progress_bar
 from worker.config.settings import Settings
 from worker.config.values import spell_length
 from worker.events import Events
-from worker.files.labels import write_labels
+from worker.files.export import write_labels
 from worker.logs import say
 from worker.pipeline.config import StaticConfig, dynamic_config, model_names
-from worker.pipeline.labelling import live_points
 from worker.pipeline.local import LocalPipeline
-from worker.pipeline.solver import Solution
+from worker.pipeline.solver import Solution, live_points
 from worker.tuning.sample import Sample
 from worker.tuning.suggest import with_suggested_density
 

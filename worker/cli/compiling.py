@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
-from worker.cli.progress import progress_bar
+from worker.cli.terminal import progress_bar
 
 if TYPE_CHECKING:
     from worker.pipeline.config import DynamicConfig, StaticConfig
@@ -21,7 +21,7 @@ _HALF_DONE_KERNELS = 12  # A part's bar is half full after so many, since its to
 
 
 def announce_compiling(say: Callable[[str], None]) -> None:
-    from algorithms.core.kernel_cache import KernelCache
+    from algorithms.core.compiled import KernelCache
 
     KernelCache.on_miss = lambda: _announce(say)
 
@@ -30,7 +30,7 @@ def compile_on_all_cores(
     static: "StaticConfig", dynamic: "DynamicConfig", say: Callable[[str], None]
 ) -> None:
     """At the first kernel that is missing, have a child process on each core fill the cache."""
-    from algorithms.core.kernel_cache import KernelCache
+    from algorithms.core.compiled import KernelCache
 
     def compile_parts() -> None:
         _announce(say)
@@ -75,8 +75,8 @@ def _run_child(config: bytes) -> Iterator[bytes]:
 
 
 def _compile_as_child() -> None:
-    from algorithms.core.kernel_cache import KernelCache
-    from worker.pipeline.warm_up import warm_up, warm_up_models
+    from algorithms.core.compiled import KernelCache
+    from worker.pipeline.local import warm_up, warm_up_models
 
     gc.disable()  # The compiler makes millions of objects, and this process ends soon.
     # If the parent has ended, this print ends the child.

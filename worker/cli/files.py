@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from worker.cli.progress import progress_bar
+from worker.cli.terminal import progress_bar
 from worker.config.option import flag_name
 from worker.config.settings import Settings
 from worker.errors import UsageError

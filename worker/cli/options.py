@@ -1,19 +1,19 @@
 """The flags that all commands share. click takes a flag, else a variable, else the config file."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from worker import logs, models
-from worker.config.files import FileSettings
 from worker.config.mapping import Mapping
 from worker.config.option import SECTIONS, Option, flag_name, options_of
-from worker.config.settings import Settings
+from worker.config.settings import FileSettings, Settings
 from worker.config.sources import (
     ConfigFile,
     pop_bootstrap,
@@ -130,3 +130,25 @@ def _settings(values: dict[str, Any], config: ConfigFile) -> Settings:
 def _parsed(table: dict[str, str], options: dict[str, Option]) -> dict[str, Any]:
     require_known(table, options)
     return {key: options[key].parse(text) for key, text in table.items()}
+
+
+# Connecting a command to Kafka.
+
+
+if TYPE_CHECKING:
+    from worker.kafka.admin import Admin
+    from worker.kafka.clients import Clients
+
+
+@contextmanager
+def connected(settings: Settings, doing: str) -> Iterator[tuple["Clients", "Admin"]]:
+    """Reach the cluster, and turn any Kafka fault of the body into one line."""
+    from worker.kafka.admin import Admin
+    from worker.kafka.clients import Clients
+    from worker.kafka.errors import explained
+
+    clients = Clients(settings)
+    admin = Admin(clients)
+    admin.brokers()
+    with explained(doing):
+        yield clients, admin

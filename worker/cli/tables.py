@@ -1,8 +1,10 @@
 """A snapshot as tables for a terminal."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
+import click
 import numpy as np
 from rich import box
 from rich.console import Console
@@ -10,9 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from algorithms.core.metric import Metric
-from worker.models.model import Json
-from worker.models.vectors import read_center
-from worker.words import bound, length_bound
+from worker.config.values import bound, length_bound
+from worker.errors import ShoalError
+from worker.models import MODEL_NAMES
+from worker.models.model import Json, read_center
 
 _MOST_HOTSPOTS = 20
 _LEFT_ALIGNED = ("id", "group", "examples")
@@ -142,3 +145,62 @@ def table_of(rows: list[Row]) -> Table:
         # An id must not be able to steer the terminal.
         table.add_row(*(Text(cell if cell.isprintable() else ascii(cell)) for cell in row))
     return table
+
+
+# The list of groups as a table for a terminal.
+
+
+def print_groups(snapshots: list[dict[str, Any]]) -> None:
+    models = [name for name in MODEL_NAMES if all(name in snapshot for snapshot in snapshots)]
+    rows = [
+        {"group": each["group"] or '""', "points": f"{each['points']:,}"}
+        | {name: f"{len(each[name]['clusters']):,}" for name in models}
+        for each in sorted(snapshots, key=lambda each: (-each["points"], each["group"]))
+        if each["points"]
+    ]
+    console = plain_console()
+    console.print(
+        f"{len(rows):,} group(s), with their clusters. --group NAME shows one.", style="bold"
+    )
+    if rows:
+        console.print(table_of(rows))
+
+
+# How `cluster` and `show` print snapshots.
+
+
+def printing_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Pass a command `as_json`, `group` and `sort`."""
+    orders = click.Choice(["weight", "first-seen", "growth"])
+    for option in (
+        click.option("--sort", type=orders, default="weight", help="The order of the hotspots."),
+        click.option("--group", help="Print this group's snapshot, and not the list of groups."),
+        click.option("--json", "as_json", is_flag=True, help="Print JSON, one snapshot a line."),
+    ):
+        option(command)
+    return command
+
+
+def select_group(records: dict[str, bytes], group: str | None) -> dict[str, bytes]:
+    if group is None:
+        return records
+    if group not in records:
+        raise ShoalError("no group of that name has points: leave --group out to list the groups")
+    return {group: records[group]}
+
+
+def print_records(records: dict[str, bytes], as_json: bool, as_list: bool, sort: str) -> None:
+    """With `as_list`, groups get one table row each."""
+    import orjson
+
+    from worker.cli.tables import print_groups, print_snapshot
+
+    if as_json:
+        sys.stdout.buffer.writelines(records[group] + b"\n" for group in sorted(records))
+        sys.stdout.flush()
+        return
+    snapshots = list(map(orjson.loads, records.values()))
+    if as_list and "group" in snapshots[0]:
+        print_groups(snapshots)
+    else:
+        print_snapshot(snapshots[0], sort=sort)

@@ -12,18 +12,17 @@ import orjson
 from worker import logs
 from worker.cli.compiling import compile_on_all_cores
 from worker.cli.files import open_events
-from worker.cli.signals import stop_on_signals
 from worker.cli.tables import print_snapshot
+from worker.cli.terminal import stop_on_signals
 from worker.config.settings import Settings
 from worker.config.values import Length
 from worker.errors import ShoalError
 from worker.logs import say
 from worker.metrics import Metrics
-from worker.operations.changes import ChangeFeed
 from worker.operations.mock_broker import InProcessBroker
 from worker.operations.send import RemovalSender, Sender
-from worker.operations.snapshots import SnapshotFeed, in_thread
-from worker.pipeline.warm_up import warm_up
+from worker.operations.snapshots import ChangeFeed, SnapshotFeed, in_thread
+from worker.pipeline.local import warm_up
 from worker.probes import Health
 from worker.runtime.worker import Worker
 

@@ -1,18 +1,93 @@
 """What the user has set. Durations are in seconds, and None means that a setting is not given."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import click
 
 from worker.config import values
-from worker.config.basemap import tile_url
-from worker.config.files import FileSettings
-from worker.config.kafka import KafkaSettings
 from worker.config.mapping import Mapping
 from worker.config.option import setting
 from worker.config.values import CommaSeparated, Integer
 from worker.errors import UsageError
+
+# The URL template of a server of map tiles.
+
+
+_TEMPLATE = re.compile(r"(https?://(?:\{s\}\.)?[\w.-]+(?::\d{1,5})?)/[!-~]+", re.ASCII)
+_REQUIRED, _OPTIONAL = {"z", "x", "y"}, {"s", "r"}
+_SUBDOMAINS = "abc"
+
+
+def tile_url(text: str) -> str:
+    """The error does not repeat the URL, which may hold an API key."""
+    names = set(re.findall(r"\{(.*?)\}", text.replace("{-y}", "{y}")))
+    if not _TEMPLATE.fullmatch(text) or names - _OPTIONAL != _REQUIRED:
+        raise ValueError("it must be a URL such as https://tiles.example.com/{z}/{x}/{y}.png")
+    return text
+
+
+def tile_origins(template: str) -> list[str]:
+    origin = "/".join(template.split("/")[:3])
+    return sorted({origin.replace("{s}", subdomain) for subdomain in _SUBDOMAINS})
+
+
+# The settings that say how a saved file is read.
+
+
+def encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding such as utf-8, utf-16 or cp1252") from None
+    return name
+
+
+@dataclass(frozen=True)
+class FileSettings:
+    columns: tuple[str, ...] | None = setting(
+        "Files", values.CommaSeparated(str), None, "The columns of a point, as in x,y or 1,5-11."
+    )
+    date_format: str | None = setting(
+        "Files", str, None, "day-first, month-first, year-first, epoch, excel or as %d.%m.%y."
+    )
+    decimal: str | None = setting("Files", click.Choice([".", ","]), None, "The decimal mark.")
+    encoding: str = setting("Files", encoding, "utf-8", "The encoding of a text file.")
+    sheet: str | None = setting("Files", str, None, "The name of a workbook's sheet.")
+    blank_points: str = setting(
+        "Files",
+        click.Choice(["reject", "remove"]),
+        "reject",
+        "Whether a blank point in a CSV file or a sheet is an error, or removes its id's point.",
+    )
+
+
+# The settings that say where Kafka is, and how Shoal's topics are set up.
+
+
+@dataclass(frozen=True, repr=False)
+class KafkaSettings:
+    bootstrap: str = setting("Kafka", str, "localhost:9092", "Brokers, comma-separated.")
+    name: str = setting("Kafka", values.topic, "shoal", "Prefix of Shoal's topics and groups.")
+    msk_region: str | None = setting(
+        "Kafka", str, None, "Sign in to Amazon MSK with IAM, in this AWS region."
+    )
+    replication: int | None = setting(
+        "Worker",
+        values.Integer(1, 32),
+        None,
+        "Replicas of new topics. Without it, 3 or as many as the cluster is meant to have.",
+    )
+    erase_within: float | None = setting(
+        "Worker",
+        values.duration_or_none,
+        None,
+        "Deadline for a removed point to leave Shoal's topics, or none. "
+        "Without it, 24h or the shortest that the broker can keep.",
+    )
+    kafka: dict[str, str] = field(default_factory=dict)  # librdkafka's properties
+
 
 METRICS = ("geo", "euclidean", "cosine", "hausdorff", "geo-hausdorff")
 

@@ -1,5 +1,6 @@
 """The types of settings that click does not have, and how their values are written."""
 
+import decimal
 import math
 import re
 from typing import Any, NamedTuple
@@ -97,3 +98,19 @@ def spell_duration(seconds: float) -> str:
 
 def spell_length(metres: float) -> str:
     return f"{metres / 1000:.12g}km" if metres >= 1000 else f"{metres:.12g}m"
+
+
+# Formats upper bounds for display. They are rounded up, so that they are still bounds.
+
+
+_UPWARDS = decimal.Context(prec=3, rounding=decimal.ROUND_CEILING)
+
+
+def bound(value: float) -> str:
+    return f"{float(_UPWARDS.create_decimal(repr(float(value)))):,g}"
+
+
+def length_bound(value: float, metric: str) -> str:
+    if not metric.startswith("geo"):
+        return bound(value) + (" rad" if metric == "cosine" else "")
+    return f"{bound(value / 1000)} km" if value >= 1000 else f"{bound(value)} m"

@@ -9,7 +9,11 @@ from typing import Any
 import numpy as np
 
 from algorithms.core.arrays import Array, Ragged
+from algorithms.core.metric import Metric
+from worker.decode import reasons
 from worker.decode.columns import indices_of
+from worker.decode.fields import value_at
+from worker.decode.reasons import DecodeError
 
 BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}")
 MAX_INTEGER_CHARACTERS = 12  # Of a 64-bit integer in base64.
@@ -61,3 +65,76 @@ def look_like_decimals(texts: Ragged) -> Array:
     for index in indices_of(mask):
         mask[index] = bool(BASE64.fullmatch(texts.row(index).tobytes().decode()))
     return mask
+
+
+# Reads Debezium's change events.
+
+
+DELETED, OP = FLATTENED = ("__deleted", "__op")  # What ExtractNewRecordState adds to a row.
+ENVELOPE = ("after", "before", "source")
+
+AMBIGUOUS_NULL = (
+    "an update has a null point, which Debezium also sends for an unchanged large value, so the "
+    "old point is kept: set REPLICA IDENTITY FULL on the table, and do not flatten its changes"
+)
+
+# PostgreSQL leaves a large (TOASTed) value out of an update that does not change it. Debezium
+# writes a placeholder for it if the column's type can hold one, and otherwise null.
+_UNAVAILABLE = "__debezium_unavailable_value"
+_PLACEHOLDER_WKB = bytes.fromhex("0101000020E6100000000000FC83D797C1000000FC83D797C1")
+_PLACEHOLDER_GEOGRAPHY = bytes.fromhex("0101000020E61000000C21E7FDFF7F66401842CEFBFF7F5640")
+_PLACEHOLDER_BYTES = (_UNAVAILABLE.encode(), _PLACEHOLDER_WKB, _PLACEHOLDER_GEOGRAPHY)
+_PLACEHOLDERS = (
+    _UNAVAILABLE,
+    [_UNAVAILABLE],
+    list(_UNAVAILABLE.encode()),
+    *_PLACEHOLDER_BYTES,
+    *(base64.b64encode(placeholder).decode() for placeholder in _PLACEHOLDER_BYTES),
+)
+PLACEHOLDER_DIMENSIONS = (len(_UNAVAILABLE), len(_UNAVAILABLE) // 4)  # As numbers, and as float32.
+
+
+def is_change(record: dict[str, Any]) -> bool:
+    has_envelope = not record.keys().isdisjoint(ENVELOPE)
+    return has_envelope and record.get("op") in ("c", "r", "u", "d", "t", "m")
+
+
+def row_of(change: dict[str, Any]) -> dict[str, Any]:
+    """The changed row in flattened form. Paths such as `source.ts_ms` still find the envelope."""
+    op = change["op"]
+    if op == "t":
+        raise DecodeError(reasons.TRUNCATE)
+    if "after" not in change and "before" not in change and op in "cru":
+        return change | {"op": None}  # Flattened, with fields of the envelope added.
+    row = change.get("before" if op == "d" else "after")
+    if op == "d":
+        row = row if isinstance(row, dict) else {}
+        return {**change, "after": row, **row, "op": None, DELETED: True}
+    if not isinstance(row, dict):
+        raise DecodeError(reasons.BAD_CHANGE)
+    return {**change, **row, "op": None}
+
+
+def is_deleted(row: dict[str, Any]) -> bool:
+    return row.get(DELETED) in (True, "true") or row.get(OP) == "d"
+
+
+def is_placeholder(point: Any) -> bool:
+    return (point.get("wkb") if isinstance(point, dict) else point) in _PLACEHOLDERS
+
+
+def can_be_toasted(metric: Metric) -> bool:
+    """PostgreSQL moves a row's largest values out first, so a single position stays in it."""
+    return metric.has_paths or metric.dimensions > 3
+
+
+def may_have_left_out(row: dict[str, Any], op: Any, path: str) -> bool:
+    """Whether a null at `path` may stand for a value that did not change."""
+    source, before = row.get("source"), row.get("before")
+    connector = source.get("connector") if isinstance(source, dict) else row.get("__connector")
+    if row.get(OP, op) in ("c", "r") or connector not in (None, "postgresql"):
+        return False
+    # Under REPLICA IDENTITY FULL, Debezium copies an unchanged value from the old row.
+    column = path.removeprefix("payload.").removeprefix("after.")
+    old = value_at(before, column) if isinstance(before, dict) else None
+    return old is None or is_placeholder(old)

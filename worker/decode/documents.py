@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -10,18 +11,17 @@ import orjson
 
 from worker import logs
 from worker.config.mapping import Mapping
-from worker.decode import connect, debezium, reasons
+from worker.decode import connect, reasons
 from worker.decode.fields import Paths, value_at
-from worker.decode.geometry import without_altitude
-from worker.decode.ops import TOMBSTONE, op_of
-from worker.decode.points import MISSING, PointReader
+from worker.decode.points import MISSING, PointReader, without_altitude
 from worker.decode.reasons import DecodeError
+from worker.decode.scalars import TOMBSTONE, op_of
 from worker.events import DELETE, FORGET
 
 UNCHANGED = object()  # Instead of a point: the id keeps the one that it has.
-_ENVELOPE_FIELDS = frozenset(("schema", "geometry", *debezium.FLATTENED, *debezium.ENVELOPE))
-_ENVELOPES = ("schema", "payload", "properties", *debezium.ENVELOPE)
-_NULL_RECORD = {debezium.DELETED: True}
+_ENVELOPE_FIELDS = frozenset(("schema", "geometry", *connect.FLATTENED, *connect.ENVELOPE))
+_ENVELOPES = ("schema", "payload", "properties", *connect.ENVELOPE)
+_NULL_RECORD = {connect.DELETED: True}
 _FRAME_BYTES = {b"\0": 5, b"\1": 17}  # After 0 comes a schema's id, and after 1 its GUID.
 _WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
 _ID_WORDS = frozenset(("id", "ids", "uuid", "guid", "key", "pk"))
@@ -47,8 +47,8 @@ class Unwrapped(NamedTuple):
         """Whether Debezium's envelope, or what flattening leaves of it, shows a changed row."""
         if self.record == _NULL_RECORD:
             return False
-        is_flattened = not self.record.keys().isdisjoint(debezium.FLATTENED)
-        return is_flattened or debezium.is_change(self.record | {"op": self.envelope_op})
+        is_flattened = not self.record.keys().isdisjoint(connect.FLATTENED)
+        return is_flattened or connect.is_change(self.record | {"op": self.envelope_op})
 
 
 def frame_of(data: bytes) -> bytes:
@@ -96,10 +96,10 @@ def record_of(document: Any, is_debezium: bool, reads_op: bool = True) -> Record
         raise DecodeError(reasons.NOT_OBJECT)
     if record is not document:
         record = {"payload": record, **record}
-    if (is_debezium or reads_op) and debezium.is_change(record):
+    if (is_debezium or reads_op) and connect.is_change(record):
         if not is_debezium:
             raise DecodeError(reasons.NEEDS_DEBEZIUM)
-        return debezium.row_of(record)
+        return connect.row_of(record)
     if is_feature(record) and isinstance(properties := record.get("properties"), dict):
         fields = {**properties, **record}
         if fields.get("id") is None and "id" in properties:
@@ -160,7 +160,7 @@ class DocumentReader:
                 fields["op"] = None if self._is_debezium else op
             else:
                 self._add_default_targets(fields, record)
-        if debezium.is_deleted(record):
+        if connect.is_deleted(record):
             return RawEvent(fields | {"deleted": TOMBSTONE}, MISSING, has_schema)
         try:
             return RawEvent(fields, self._point(record, envelope_op), has_schema)
@@ -223,12 +223,12 @@ class DocumentReader:
             value = without_altitude(value)
         if value is MISSING:
             return MISSING
-        if self._is_debezium or not record.keys().isdisjoint(debezium.FLATTENED):
-            if debezium.is_placeholder(value):
+        if self._is_debezium or not record.keys().isdisjoint(connect.FLATTENED):
+            if connect.is_placeholder(value):
                 return UNCHANGED
-            is_large = debezium.can_be_toasted(self._points.metric)
-            if value is None and is_large and debezium.may_have_left_out(record, envelope_op, path):
-                logs.warn(debezium.AMBIGUOUS_NULL)
+            is_large = connect.can_be_toasted(self._points.metric)
+            if value is None and is_large and connect.may_have_left_out(record, envelope_op, path):
+                logs.warn(connect.AMBIGUOUS_NULL)
                 return UNCHANGED
         return self._points.read(value)
 
@@ -248,3 +248,39 @@ class DocumentReader:
         is_bytes = type(value) is bytes or (type(value) is str and connect.BASE64.fullmatch(value))
         is_decimal = self._is_debezium and is_bytes
         raise DecodeError(reasons.DECIMAL_BYTES if is_decimal else reasons.BAD_COORDINATE)
+
+
+# Lists the fields that records have, for an error message, without quoting their data.
+
+
+_MAX_NAMES = 40
+FIELD_NAME = re.compile(r"[_$@]*[^\W\d](?:[^\W\d]|-){0,40}\d?")
+_USUAL_NAME = re.compile(
+    r"(.*_)?(id|ts|time|timestamp|at|lon|lng|lat|longitude|latitude|x|y|type|status|op|name"
+    r"|subject|point|location|coordinates|embedding|vector)",
+    re.IGNORECASE,
+)
+_UNLISTED_ENVELOPES = ("after", "before", "payload", "properties", "source")
+
+
+def field_names(records: list[Record], mapped: list[str]) -> list[str]:
+    """The dotted paths that are common in the records.
+
+    An object's keys can be data, as in a map from user names to counts. So a name must look like
+    a field's, and a nested one must also be a usual one, or in an object that the mapping reads.
+    """
+    parents = {path.rpartition(".")[0] for path in mapped} | {""}
+
+    def paths(fields: Record, parent: str) -> Iterator[str]:
+        for name, value in fields.items():
+            if not (isinstance(name, str) and FIELD_NAME.fullmatch(name)):
+                continue
+            if parent in parents or _USUAL_NAME.fullmatch(name):
+                yield (path := f"{parent}.{name}" if parent else name)
+                if isinstance(value, dict) and (path in parents or path not in _UNLISTED_ENVELOPES):
+                    yield from paths(value, path) if path.count(".") < 4 else ()
+
+    filled = [fields for fields in records if fields]
+    counts = Counter(path for fields in filled for path in paths(fields, ""))
+    least = max(min(2, len(filled)), len(filled) / 5)
+    return sorted(path for path, count in counts.most_common(_MAX_NAMES) if count >= least)

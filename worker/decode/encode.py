@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 
 from algorithms.core.metric import Metric
-from worker.decode.times import EARLIEST_US, EPOCH
+from worker.decode.scalars import EARLIEST_US, EPOCH
 from worker.errors import UsageError
 from worker.events import INSERT, NULL_POINT, OP_NAMES, OUT_OF_BOUNDS, Events
 

@@ -1,7 +1,9 @@
 """Decodes Kafka records into events."""
 
 import functools
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,16 +11,146 @@ import numpy as np
 from algorithms.core.arrays import Array
 from algorithms.core.metric import Metric
 from worker.config.mapping import Mapping
-from worker.decode import reasons
+from worker.decode import connect, reasons
 from worker.decode.batches import BatchReader
-from worker.decode.fields import Paths
-from worker.decode.keys import KeyReader
-from worker.decode.ops import TOMBSTONE, read_ops
+from worker.decode.documents import frame_of, parse
+from worker.decode.fields import Paths, value_at
 from worker.decode.points import vertex_metric
+from worker.decode.reasons import DecodeError
 from worker.decode.registry import Registry, Subject
+from worker.decode.scalars import SEPARATOR, TOMBSTONE, read_ops
 from worker.decode.validation import Defaults, RawColumns, require_compatible, validate
 from worker.errors import UsageError
 from worker.events import DELETE, FORGET, Decoded
+
+# Reads an id from a record's key.
+
+
+_ESCAPE = re.compile(r"\\.", re.DOTALL)
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")  # Binary numbers have them, and names do not.
+_WRAPPER = b'{"schema":{"type":'
+_ENVELOPE = re.compile(r"^(payload\.)?(after\.|before\.)?")
+_EXTENDED_JSON = re.compile(r'\{\s*"\$(oid|numberLong)"')
+
+
+class KeyReader:
+    def __init__(self, mapping: Mapping, registry: Registry | None, topic: str) -> None:
+        self._paths = mapping.id_paths
+        self._subject_column = _ENVELOPE.sub("", mapping.subject_field or "")
+        self._is_debezium = mapping.format == "debezium"
+        self._registry = registry
+        self._schema_subject = Subject(topic, is_key=True)
+
+    def parse(self, key: bytes | None) -> Any:
+        """A key's fields as a dict, or else its one value."""
+        if not key:
+            return None
+        if len(key) > reasons.MAX_RECORD_BYTES:
+            raise DecodeError(reasons.TOO_LARGE)
+        if key[0] <= 1 and self._registry and frame_of(key):
+            return self._registry.unframe(self._schema_subject, key)
+        if key[0] in b'{"':
+            with suppress(DecodeError):  # It may only start like JSON, as a GUID in braces does.
+                document = parse(key)
+                return document["payload"] if connect.is_wrapped(document) else document
+        if key.startswith(b"Struct{"):  # From Kafka Connect's StringConverter.
+            pairs = key[7:-1].decode(errors="surrogateescape").split(",")
+            return dict(pair.partition("=")[::2] for pair in pairs)
+        try:
+            text = key.decode()
+        except UnicodeDecodeError:
+            raise DecodeError(reasons.BINARY_KEY) from None
+        if not text.isprintable() and _CONTROL.search(text):
+            raise DecodeError(reasons.BINARY_KEY)
+        return text
+
+    def id_in(self, key: bytes | None) -> Any:
+        fields, paths = self.parse(key), self._paths
+        if not isinstance(fields, dict):
+            # As text, a composite id must have all its parts.
+            separators = _ESCAPE.sub("", str(fields)).count(SEPARATOR) if paths[1:] else 0
+            if fields is not None and paths[1:] and separators != len(paths) - 1:
+                raise DecodeError(reasons.KEY_WITHOUT_ID)
+            return fields
+        if not paths and len(fields) == 1:
+            return _unquoted(next(iter(fields.values())))
+        parts = tuple(_unquoted(key_field(fields, path)) for path in paths or ["id"])
+        if None in parts:
+            raise DecodeError(reasons.KEY_WITHOUT_ID)
+        return parts if parts[1:] else parts[0]
+
+    def subject_in(self, key: bytes | None) -> Any:
+        """The subject in the key of a deleted row: its column, or the key's one value."""
+        fields, column = self.parse(key), self._subject_column
+        if not isinstance(fields, dict):
+            return fields
+        # The last step of `user.id` would find the row's own id.
+        return _unquoted(value_at(fields, column) if "." in column else key_field(fields, column))
+
+    def completed(self, parts: tuple[Any, ...], key: bytes | None) -> tuple[Any, ...]:
+        """A composite id, with the parts that only the key has."""
+        with suppress(DecodeError):
+            if isinstance(fields := self.parse(key), dict):
+                pairs = zip(parts, self._paths, strict=True)
+                return tuple(
+                    key_field(fields, path) if part is None else part for part, path in pairs
+                )
+        return parts
+
+    def fields_of(self, key: bytes | None, value: bytes | None) -> dict[str, Any]:
+        """The fields of a key that has any, as a table's primary key does."""
+        if not key or not key.startswith((b"{", b"Struct{", b"\0", b"\1")):
+            return {}
+        if key[0] == 0 and not frame_of(value or b""):  # Beside plain JSON, it is a binary number.
+            return {}
+        try:
+            fields = self.parse(key)
+        except DecodeError:
+            return {}
+        return fields if isinstance(fields, dict) else {}
+
+    def composite_rows(self, keys: list[bytes | None], values: list[bytes | None]) -> list[int]:
+        """The records whose keys suggest that `id` alone does not identify a row."""
+        # Such a key leaves marks, so a few searches of all the bytes clear most batches.
+        joined = b"".join(filter(None, keys))
+        has_several = b"," in joined and b"{" in joined
+        is_suspect = has_several and (self._is_debezium or b'"id"' in joined or b"id=" in joined)
+        has_frame = self._registry and (b"\0" in joined or b"\1" in joined)
+        if not (is_suspect or has_frame):
+            return []
+        single_values = (
+            self._registry.single_value_frames(self._schema_subject) if self._registry else ()
+        )
+        rows = []
+        for index, key in enumerate(keys):
+            if not key or key.startswith(single_values):
+                continue
+            if key.startswith(_WRAPPER) and b"," not in _payload(key):
+                continue
+            fields = self.fields_of(key, values[index])
+            if len(fields) > 1 and (self._is_debezium or "id" in fields):
+                rows.append(index)
+        return rows
+
+
+def _payload(key: bytes) -> bytes:
+    """What follows the schema in a key as Kafka Connect writes it, or else the whole key."""
+    return key.partition(b',"payload":')[2] or key
+
+
+def key_field(fields: dict[str, Any], path: str) -> Any:
+    last = path.rpartition(".")[2]
+    # Debezium calls MongoDB's `_id` `id` in the key.
+    for name in (path, last, *(["id"] if last == "_id" else [])):
+        if (found := value_at(fields, name)) is not None:
+            return found
+    return None
+
+
+def _unquoted(value: Any) -> Any:
+    """Debezium's key for MongoDB holds an ObjectId as JSON in a string."""
+    is_json = isinstance(value, str) and _EXTENDED_JSON.match(value)
+    return parse(value.encode(errors="replace")) if is_json else value
 
 
 class Keys(Protocol):

@@ -13,11 +13,19 @@ from worker.config.mapping import Mapping
 from worker.decode import connect, reasons
 from worker.decode.columns import RowErrors, indices_of, mask_of
 from worker.decode.fields import Columns
-from worker.decode.ids import id_text, read_ids, with_prefix
-from worker.decode.ops import DELETED, OPS, UNKNOWN, read_flags, read_ops
 from worker.decode.points import RawPoints
 from worker.decode.reasons import MAX_GROUP_BYTES, DecodeError
-from worker.decode.times import read_times
+from worker.decode.scalars import (
+    DELETED,
+    OPS,
+    UNKNOWN,
+    id_text,
+    read_flags,
+    read_ids,
+    read_ops,
+    read_times,
+    with_prefix,
+)
 from worker.errors import UsageError
 from worker.events import DELETE, FORGET, INSERT, NULL_POINT, OUT_OF_BOUNDS, Decoded, Events, Reject
 

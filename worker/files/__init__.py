@@ -17,12 +17,12 @@ from worker.config.settings import Settings
 from worker.decode.columns import nulls_of, numbers_of
 from worker.decode.points import vertex_metric
 from worker.decode.reasons import DecodeError
-from worker.decode.times import read_times
+from worker.decode.scalars import read_times
 from worker.decode.validation import Defaults, RawColumns, require_compatible, validate
 from worker.errors import UsageError
 from worker.events import Decoded
 from worker.files.arrays import read_array
-from worker.files.dates import DateReader
+from worker.files.cells import DateReader
 from worker.files.delimited import read_delimited
 from worker.files.json_files import is_json, read_json
 from worker.files.listing import jq_advice

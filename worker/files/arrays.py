@@ -12,8 +12,7 @@ from worker.decode.fields import Paths
 from worker.decode.points import RawPoints, narrowed
 from worker.decode.validation import RawColumns
 from worker.errors import UsageError
-from worker.files.header import ColumnHeader
-from worker.files.schema import FileSchema, SchemaAndBatches, metric_of
+from worker.files.schema import ColumnHeader, FileSchema, SchemaAndBatches, metric_of
 from worker.files.source import BATCH_BYTES, BATCH_ROWS, FileSource
 
 

@@ -4,25 +4,253 @@ import csv
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from worker.config.mapping import Mapping
 from worker.config.settings import Settings
 from worker.decode import reasons
 from worker.decode.points import PointReader
 from worker.decode.validation import RawColumns
 from worker.errors import UsageError
-from worker.files.dialect import SEPARATORS, Dialect, find_dialect, reader_of
-from worker.files.header import normalized, pair_column
+from worker.files.cells import (
+    TOTALS_LABEL,
+    KeyColumn,
+    NumberReader,
+    looks_numeric,
+    pair_of,
+    pair_part,
+)
 from worker.files.inference import infer_schema
-from worker.files.keys import TOTALS_LABEL, KeyColumn
-from worker.files.numbers import NumberReader, pair_part
-from worker.files.schema import SchemaAndBatches
+from worker.files.schema import (
+    KNOWN,
+    SchemaAndBatches,
+    named_columns,
+    normalized,
+    pair_column,
+    words,
+)
 from worker.files.source import in_batches
+
+# Finds a text table's separator, its header and its first row of data.
+
+
+# On a tie the earlier wins: a comma may also be a decimal mark.
+SEPARATORS = "\t;|,"
+_MAX_TITLE_ROWS = 60
+_MISSING = re.compile(r"|#?n/?a|nan|null|none|nil|\\n|<na>|[-?.]+|[-+]?inf(inity)?", re.IGNORECASE)
+# A list of numbers, WKT or hex WKB.
+_WHOLE_POINT = re.compile(
+    r"\[[\[ ]*[-+]?\.?\d|[({]-?\d[\d.]*,"
+    r"|(SRID=\d+;)?(POINT|LINESTRING)[ ZM]*\([-\d]|0[01][\dA-F]{40}",
+    re.IGNORECASE,
+)
+_KEY_WORD = re.compile(r"(id|key|subject|user|username|name|email)s?")
+
+
+class Dialect(NamedTuple):
+    separator: str
+    header: list[str] | None
+    width: int
+    skipped_lines: int  # The titles and the header.
+
+
+class _SampledRow(NamedTuple):
+    cells: list[str]
+    lines_before: int
+    last_line: int
+
+
+def reader_of(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    if separator == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def find_dialect(lines: Sequence[str], settings: Settings, separators: str) -> Dialect:
+    """The dialect of a file that starts with `lines`."""
+    known, mapping = KNOWN | set(map(normalized, named_columns(settings))), settings.mapping()
+    tables = {separator: list(_sampled_rows(lines, separator)) for separator in separators}
+    separator = max(tables, key=lambda separator: _fit(tables[separator], known))
+    rows = tables[separator]
+    spaced = list(_sampled_rows(lines, " ")) if _width(rows) == 1 else []
+    if 2 * sum(sum(map(looks_numeric, row.cells)) > 1 for row in spaced) >= len(spaced) > 0:
+        separator, rows = " ", spaced
+    width = _width(rows)
+    numeric = _numeric_columns(rows, width)
+    has_numbered_op = (mapping.op_field or mapping.deleted_field or "").isdecimal()
+    if mapping.holds != "events" or (has_numbered_op and not numeric):
+        header, start = _header_of_removals(rows, width, mapping), 0
+        if separator == "|" and width > 1:  # It may be part of an id, as in auth0|123.
+            if header is None:
+                raise UsageError("| may separate columns or be part of an id: add a header")
+            if len(header.cells) == 1:
+                separator = ","
+    else:
+        header, start = _header_of_points(rows, width, numeric, known)
+    if header is None:
+        return Dialect(separator, None, width, rows[start].lines_before if rows[start:] else 0)
+    names = header.cells
+    if names[0] == "#" and len(names) > width:
+        names = names[1:]  # As numpy's savetxt writes it.
+    return Dialect(separator, names, len(names), header.last_line)
+
+
+def _sampled_rows(lines: Sequence[str], separator: str) -> Iterator[_SampledRow]:
+    reader, before = reader_of(lines, separator), 0
+    with suppress(csv.Error):
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield _SampledRow(cells, before, reader.line_num)
+            before = reader.line_num
+
+
+def _width(rows: list[_SampledRow]) -> int:
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _fit(rows: list[_SampledRow], known: frozenset[str]) -> tuple[int, float]:
+    """How well a separator splits a file: into known names, or else into rows of one width."""
+    splits = (row for row in rows[:_MAX_TITLE_ROWS] if len(row.cells) > 1)
+    named = max((_count_known(row, known) for row in splits), default=0)
+    width = _width(rows)
+    even = sum(len(row.cells) == width for row in rows) / len(rows) if width > 1 else 0
+    return named if named > 1 else 0, even
+
+
+def _count_known(row: _SampledRow, known: frozenset[str]) -> int:
+    names = {normalized(cell) for cell in row.cells if len(cell) < 100 and not looks_numeric(cell)}
+    return len(names & known)
+
+
+def _is_value(cell: str) -> bool:
+    return looks_numeric(cell) or bool(_WHOLE_POINT.match(cell) or pair_of(cell))
+
+
+def _is_names(row: _SampledRow, known: frozenset[str]) -> bool:
+    return _count_known(row, known) > 1 and not any(map(_is_value, row.cells))
+
+
+def _numeric_columns(rows: list[_SampledRow], width: int) -> list[int]:
+    """Those that hold mostly numbers, or else those that do where they are filled in."""
+    full = [row.cells for row in rows if len(row.cells) == width][-50:]
+    counts = [sum(map(_is_value, cells)) for cells in zip(*full, strict=True)]
+    return [column for column, count in enumerate(counts) if 2 * count >= len(full)] or [
+        column
+        for column, count in enumerate(counts)
+        if 2 * count >= sum(not _MISSING.fullmatch(cells[column]) for cells in full) > 0
+    ]
+
+
+def _header_of_points(
+    rows: list[_SampledRow], width: int, numeric: list[int], known: frozenset[str]
+) -> tuple[_SampledRow | None, int]:
+    """The header if there is one, and where the data starts if there is none."""
+
+    def coordinates(row: _SampledRow) -> list[str]:
+        return [row.cells[column] for column in numeric if column < len(row.cells)]
+
+    def has_point(row: _SampledRow) -> bool:
+        return 2 * sum(map(_is_value, coordinates(row))) > len(numeric)
+
+    def lacks_point(row: _SampledRow) -> bool:
+        """Whether it is data with gaps, such as `p1,NA,NA`, and not a title or a header."""
+        has_text = not all(_is_value(cell) or _MISSING.fullmatch(cell) for cell in coordinates(row))
+        return len(row.cells) > 1 and not (has_text or _count_known(row, known))
+
+    def score(row: _SampledRow) -> tuple[int, bool, int]:
+        return _count_known(row, known), len(row.cells) == width, sum(map(bool, row.cells))
+
+    start = first = next((place for place, row in enumerate(rows) if has_point(row)), len(rows))
+    while numeric and start and lacks_point(rows[start - 1]):
+        start -= 1
+    top = rows[:_MAX_TITLE_ROWS]
+    candidates = [row for row in top if _is_names(row, known)] or [
+        row
+        for row in top[:start]
+        if 2 * sum(map(bool, row.cells)) > width or _count_known(row, known)
+    ]
+    if not candidates and _is_column_numbers(rows[first:]):
+        candidates = [rows[first]]
+    return max(candidates, key=score, default=None), start
+
+
+def _header_of_removals(
+    rows: list[_SampledRow], width: int, mapping: Mapping
+) -> _SampledRow | None:
+    """Any text can be an id, so only a column's name makes a row the header."""
+    numbers = [str(column + 1) for column in range(width)]
+    names = {normalized(at) for _, at in mapping.named_fields() if at not in numbers} - {"none"}
+    if not (mapping.id_field or mapping.subject_field):
+        names |= {"id", "subject"}
+
+    def count_names(row: _SampledRow) -> int:
+        return len(names.intersection(map(normalized, row.cells)))
+
+    top = rows[:_MAX_TITLE_ROWS]
+    header = max(top, key=count_names, default=None)
+    if header and not names:
+        targets = [
+            numbers.index(at) for at in (*mapping.id_paths, mapping.subject_field) if at in numbers
+        ]
+        header = _header_of_numbered(rows, targets)
+    if header and (place := rows.index(header)):
+        above = rows[place - 1]
+        is_title = (
+            above.last_line < header.lines_before
+            or above.cells[0].startswith("sep=")
+            or len(above.cells) < min(len(row.cells) for row in rows[place:])
+        )
+        if not is_title:
+            raise UsageError(
+                f"line {above.last_line} is above the header, and may be a removal: "
+                "move it below, or put a blank line under a title"
+            )
+    return header
+
+
+def _header_of_numbered(rows: list[_SampledRow], targets: list[int]) -> _SampledRow | None:
+    """The header, if any, of removals whose ids or subjects are in the columns `targets`."""
+    if named := next((row for row in rows[:_MAX_TITLE_ROWS] if _is_names(row, KNOWN)), None):
+        return named
+    for column in targets:
+        first, *rest = ("".join(row.cells[column : column + 1]) for row in rows)
+        if normalized(first) in ("id", "subject"):
+            return rows[0]
+        heads_numbers = any(rest) and all(map(looks_numeric, filter(None, rest)))
+        if (
+            any(map(_KEY_WORD.fullmatch, words(first)[-1:]))
+            or (first and heads_numbers and not looks_numeric(first))
+            or _is_column_numbers(rows)
+        ):
+            raise UsageError(
+                f"line {rows[0].last_line} may be a header or a removal: name the column "
+                "instead of numbering it, and add a header if there is none"
+            )
+    return None
+
+
+def _is_column_numbers(rows: list[_SampledRow]) -> bool:
+    """Whether the first row has 0, 1, 2…, as pandas heads an array, beside any named columns."""
+    if len(rows) < 2:
+        return False
+    first = rows[0].cells
+    places = [place for place, cell in enumerate(first) if looks_numeric(cell)]
+    below = [cell for place, cell in enumerate(rows[1].cells) if place in places[:3]]
+    names = [cell for cell in first if cell and not cell.startswith("Unnamed: ")]
+    has_index = names != first
+    is_counting = [first[place] for place in places] == [*map(str, range(len(places)))]
+    # A row such as p1,0,1 is more likely a point with its id.
+    if not (places and is_counting) or len(places) < min(len(names), 3):
+        return False
+    return len(places) > 3 or has_index or all("." in cell for cell in below)
+
 
 BAD_QUOTES = "the row's quotes do not match"
 BLANK_POINT = "the point is blank: fill it in, or set blank-points to remove"

@@ -1,7 +1,8 @@
 """Writing exported points as CSV, JSON Lines or Parquet. Each can be read back as input."""
 
+import csv
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -14,7 +15,7 @@ import pyarrow.parquet
 from algorithms.core.arrays import Array, Ragged
 from algorithms.core.metric import Metric
 from worker.errors import UsageError
-from worker.files.keys import spreadsheet_text
+from worker.files.cells import spreadsheet_text
 
 
 class ExportBatch(NamedTuple):
@@ -153,3 +154,19 @@ _WRITERS: dict[str, Writer] = {
     ".ndjson": _write_json_lines,
     ".parquet": _write_parquet,
 }
+
+
+# The CSV file of each point's cluster.
+
+
+def write_labels(path: str | Path, ids: list[str], columns: dict[str, Sequence[Any]]) -> None:
+    """Write `id` and the columns."""
+    try:
+        with Path(path).open("w", encoding="utf-8", newline="") as file:
+            # Unquoted, a semicolon or a tab in an id would start a cell in some spreadsheets.
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            csv.writer(file).writerow(["id", *columns])
+            cells = (map(spreadsheet_text, column) for column in (ids, *columns.values()))
+            writer.writerows(zip(*cells, strict=True))
+    except OSError as error:
+        raise UsageError(f"can't write {path}: {error.strerror}") from None

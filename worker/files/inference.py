@@ -12,30 +12,29 @@ from typing import Any
 from algorithms.core.metric import Metric
 from worker.config.settings import Settings
 from worker.decode.fields import Paths
-from worker.decode.geometry import coordinates_of
-from worker.decode.ids import id_text
-from worker.decode.ops import op_of
-from worker.decode.points import vector_of_base64
+from worker.decode.points import coordinates_of, vector_of_base64
 from worker.decode.reasons import DecodeError
-from worker.decode.times import time_of
+from worker.decode.scalars import id_text, op_of, time_of
 from worker.errors import UsageError
 from worker.events import INSERT
-from worker.files.header import (
+from worker.files.cells import looks_numeric, pair_of
+from worker.files.listing import FirstValues, field_listing, kafka_value_field, object_in
+from worker.files.schema import (
     GEOMETRY,
     LATITUDE,
     LONGITUDE,
     POINT,
     TIME,
     ColumnHeader,
+    FileSchema,
     listed,
+    metric_of,
+    named_columns,
     normalized,
     pair_column,
     with_word,
     words,
 )
-from worker.files.listing import FirstValues, field_listing, kafka_value_field, object_in
-from worker.files.numbers import looks_numeric, pair_of
-from worker.files.schema import FileSchema, metric_of, named_columns
 
 _NAME_THE_POINT = "set point-field, lon-field and lat-field, or columns"
 _NOT_COORDINATES = re.compile(r"|label|class|cluster|target|y|index|unnamed[0-9]+")

@@ -12,18 +12,17 @@ import msgspec
 import numpy as np
 
 from worker.config.settings import Settings
-from worker.decode import debezium
+from worker.decode import connect
 from worker.decode.batches import BatchReader
 from worker.decode.documents import Record, is_feature, parse, record_of
 from worker.decode.fields import Paths, value_at
-from worker.decode.geometry import require_degrees
-from worker.decode.ops import op_of
+from worker.decode.points import require_degrees
 from worker.decode.reasons import MAX_NESTING, MAX_RECORD_BYTES, DecodeError
+from worker.decode.scalars import op_of
 from worker.errors import UsageError
 from worker.events import INSERT
-from worker.files.header import normalized
 from worker.files.inference import infer_schema
-from worker.files.schema import FileSchema, SchemaAndBatches, named_columns
+from worker.files.schema import FileSchema, SchemaAndBatches, named_columns, normalized
 from worker.files.source import FileSource, in_batches
 
 _SAMPLE_RECORDS = 500
@@ -111,7 +110,7 @@ def _sample(batches: Iterator[Batch], is_debezium: bool) -> tuple[list[Batch], l
         for data in batch[1]:
             with suppress(DecodeError):
                 record = record_of(parse(data[: MAX_RECORD_BYTES + 1]), is_debezium)
-                is_insert = op_of(record.get("op")) == INSERT and not debezium.is_deleted(record)
+                is_insert = op_of(record.get("op")) == INSERT and not connect.is_deleted(record)
                 if len(kind := inserts if is_insert else removals) < _SAMPLE_RECORDS:
                     kind.append(record)
             if len(inserts) == _SAMPLE_RECORDS:

@@ -14,8 +14,8 @@ from typing import Any
 
 import orjson
 
-from worker.decode.field_names import FIELD_NAME
-from worker.files.numbers import looks_numeric, pair_of
+from worker.decode.documents import FIELD_NAME
+from worker.files.cells import looks_numeric, pair_of
 
 FirstValues = Callable[[str], Sequence[Any]]  # A column's values by its name, without the blanks.
 Fields = dict[tuple[str, ...], list[Any]]  # The first values, by the steps of each path.

@@ -15,14 +15,12 @@ from algorithms.core.arrays import Array
 from algorithms.core.metric import Metric
 from worker.config.settings import Settings
 from worker.decode.documents import parse
-from worker.decode.geometry import require_degrees
-from worker.decode.points import PointReader, RawPoints
+from worker.decode.points import PointReader, RawPoints, require_degrees
 from worker.decode.validation import RawColumns
 from worker.errors import UsageError
-from worker.files.header import pair_column
+from worker.files.cells import NumberReader, pair_part
 from worker.files.inference import infer_schema
-from worker.files.numbers import NumberReader, pair_part
-from worker.files.schema import FileSchema, SchemaAndBatches
+from worker.files.schema import FileSchema, SchemaAndBatches, pair_column
 from worker.files.source import BATCH_BYTES, BATCH_ROWS, FileSource
 
 _SAMPLE_ROWS = 200

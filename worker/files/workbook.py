@@ -8,8 +8,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 from worker.config.settings import Settings
 from worker.errors import UsageError
 from worker.files.delimited import read_delimited
-from worker.files.header import listed
-from worker.files.schema import SchemaAndBatches
+from worker.files.schema import SchemaAndBatches, listed
 from worker.files.source import FileSource
 
 _MAX_EXACT = 1e15  # A spreadsheet keeps 15 digits of a number.

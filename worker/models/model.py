@@ -1,19 +1,74 @@
 """The interface between the pipeline and a model."""
 
+import base64
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
+import orjson
 
 from algorithms.core.arrays import Array, Ragged
-from algorithms.core.metric import Metric
-from algorithms.core.nearest import nearest
-from algorithms.core.table import PointTable
+from algorithms.core.members import (
+    PartExamples,
+    PartSubjects,
+    choose_examples,
+    propose_examples,
+    subjects_of_parts,
+)
+from algorithms.core.metric import Metric, nearest
+from algorithms.core.table import PointTable, VectorStore
+from algorithms.denstream.outlines import read_center
 from algorithms.model import ShardModel, Work
+from worker.errors import UsageError
 from worker.metrics import Metrics
-from worker.models.vectors import VectorFormat, read_vectors
+
+# How times are written in snapshots, receipts and changes.
+
+
+def iso_time(time_us: int | None) -> str | None:
+    if time_us is None:
+        return None
+    return f"{np.datetime64(time_us, 'us')}".rstrip("0").rstrip(".") + "Z"
+
+
+# How centres are written in a snapshot, and read back.
+
+
+_USUAL_VERTICES = 100
+
+
+class VectorFormat(NamedTuple):
+    name: str  # json, base64 or none
+    metric: Metric
+
+    def center(self, coordinates: Array) -> dict[str, Any]:
+        """The field `center`, or no field."""
+        if self.name == "json":
+            return {"center": np.ascontiguousarray(coordinates, self.metric.dtype)}
+        if self.name == "base64":
+            return {"center": base64.b64encode(np.asarray(coordinates, "<f4").tobytes()).decode()}
+        return {}
+
+    @property
+    def center_bytes(self) -> int:
+        """About the length of a centre. Singles print with 10 digits, and doubles with 18."""
+        json_bytes = 13 if self.metric.dtype is np.float32 else 22
+        number_bytes = {"json": json_bytes, "base64": 16 / 3, "none": 0}[self.name]
+        vertices = _USUAL_VERTICES if self.metric.has_paths else 1
+        return round(number_bytes * self.metric.dimensions * vertices)
+
+
+def read_vectors(clusters: Sequence[dict[str, Any]], metric: Metric) -> Ragged:
+    """The centres of a snapshot's clusters."""
+    if any("center" not in cluster for cluster in clusters):
+        raise UsageError("the snapshot has no centres: set vectors to json or base64, or lower k")
+    centers = [read_center(cluster["center"], metric) for cluster in clusters]
+    if metric.has_paths:
+        return Ragged.of_lengths(np.concatenate(centers), np.array(list(map(len, centers))))
+    return Ragged.of_rows(np.array(centers, metric.dtype).reshape(-1, metric.dimensions))
+
 
 Json = dict[str, Any]
 
@@ -147,3 +202,74 @@ class Model(ABC):
         """The label of each of a shard's live points."""
         section = self.section(clustering, VectorFormat("json", self.metric), 1 << 60)
         return self.predict(section, self.metric, points)[0]
+
+
+# What `examples` and `min-subjects` need of a model whose parts have means.
+#
+# A part is a set of points that one shard summarises together: a micro-cluster or a k-means cell.
+
+
+USUAL_ID_BYTES = 40
+
+
+class MemberModel(Model):
+    @property
+    def examples(self) -> int:
+        return int(self.parameters.get("examples", 0))
+
+    @property
+    def min_subjects(self) -> int:
+        return int(self.parameters.get("min_subjects", 1))
+
+    def propose(self, table: PointTable, slots: Array, parts: Array, means: Array) -> PartExamples:
+        vectors = cast(VectorStore, table.store).vectors
+        return propose_examples(
+            table, vectors, slots, parts, means, self.examples, self.half_life_us
+        )
+
+    def choose(
+        self, proposed: Sequence[PartExamples | None], means: Array, clusters: Array, centers: Array
+    ) -> list[list[str]]:
+        """`centers` are in the user's coordinates."""
+        targets = self.metric.vectors(centers.reshape(-1, self.metric.dimensions))
+        shards = cast(Sequence[PartExamples], proposed)
+        return choose_examples(shards, means, clusters, targets, self.examples)
+
+    def count_subjects(
+        self,
+        table: PointTable,
+        subjects: Array,
+        slots: Array,
+        parts: Array,
+        means: Array,
+        clock_us: int | None = None,
+    ) -> PartSubjects:
+        # Subjects' hashes are odd. A point without one is its own, under an even number.
+        owners = np.where(subjects[slots] != 0, subjects[slots], table.ranks[slots] << np.uint64(1))
+        weights = np.ones(len(slots))
+        if self.half_life_us and clock_us is not None:
+            ages_us = np.maximum(clock_us - table.times_us[slots], 0)
+            weights = np.exp2(-ages_us / self.half_life_us)
+        vectors = cast(VectorStore, table.store).vectors
+        return subjects_of_parts(vectors, slots, owners, weights, parts, means, self.min_subjects)
+
+
+def joined_subjects(shards: Sequence[PartSubjects | None]) -> PartSubjects:
+    return PartSubjects.joined(cast(Sequence[PartSubjects], shards))
+
+
+def list_examples(clusters: list[Json], examples: Sequence[list[str]], most_bytes: int) -> int:
+    """Give each cluster its field `examples`, empty once they no longer fit. Returns the bytes."""
+    used = 0
+    for cluster, ids in zip(clusters, examples, strict=False):
+        size = len(orjson.dumps(ids))
+        cluster["examples"] = ids if used + size <= most_bytes else []
+        used += size if cluster["examples"] else 0
+    return used
+
+
+def omitted_examples(clusters: list[Json], examples: Sequence[list[str]]) -> Json:
+    """The section's field `omitted_ids`, if `list_examples` left any out."""
+    pairs = zip(clusters, examples, strict=False)
+    count = sum(len(ids) - len(cluster["examples"]) for cluster, ids in pairs)
+    return {"omitted_ids": count} if count else {}

@@ -14,9 +14,8 @@ from worker.kafka.clients import Clients
 from worker.kafka.errors import TIMEOUT_S, cause_of, is_refusal, with_retries
 from worker.operations import erasure, provision, stored_settings
 from worker.operations.mapping_check import check_mapping
-from worker.operations.topic_planner import TopicPlan
-from worker.operations.topic_setup import Plans, TopicSetup
-from worker.operations.topics import Config
+from worker.operations.provision import Plans, TopicSetup
+from worker.operations.topics import Config, TopicPlan
 from worker.pipeline.config import stream_metric
 from worker.pipeline.snapshot import most_snapshot_bytes
 

@@ -11,8 +11,7 @@ from worker.errors import UsageError
 from worker.kafka.admin import Admin
 from worker.kafka.errors import refusal_of
 from worker.kafka.names import KafkaNames, Partition
-from worker.operations.topic_planner import TopicPlan
-from worker.operations.topics import TIERING_KEYS, Config
+from worker.operations.topics import TIERING_KEYS, Config, TopicPlan
 from worker.storage.deadline import ErasureSchedule, SegmentTimes
 
 DEFAULT_DEADLINE_S = 86400

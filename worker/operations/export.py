@@ -15,16 +15,15 @@ from worker.files.export import ExportBatch
 from worker.kafka.admin import Admin
 from worker.kafka.clients import Clients
 from worker.metrics import Metrics
-from worker.operations.stored_state import Report, read_shards
-from worker.operations.subjects import report_unowned
+from worker.operations.stored_state import Report, read_shards, report_unowned
 from worker.pipeline.blocks import Block, subject_hashes
-from worker.pipeline.labelling import live_points
 from worker.pipeline.merge import Merger
 from worker.pipeline.shard import Shard
 from worker.pipeline.snapshot import SnapshotFormat
-from worker.pipeline.summarizer import Summarizer
+from worker.pipeline.solver import live_points
+from worker.pipeline.summary import Summarizer
 from worker.storage.config_log import StoredConfig
-from worker.storage.merger_state import read_merger_state
+from worker.storage.log import read_merger_state
 
 _READING_SHARE = 0.7  # Of the work.
 

@@ -17,14 +17,12 @@ from worker import logs
 from worker.config.mapping import Mapping
 from worker.config.settings import Settings
 from worker.decode import connect, reasons
-from worker.decode.documents import Record, Unwrapped
-from worker.decode.field_names import FIELD_NAME, field_names
+from worker.decode.documents import FIELD_NAME, Record, Unwrapped, field_names
 from worker.decode.fields import Paths, value_at
-from worker.decode.ids import id_text
-from worker.decode.keys import key_field
 from worker.decode.reasons import DecodeError
-from worker.decode.records import RecordDecoder
+from worker.decode.records import RecordDecoder, key_field
 from worker.decode.registry import RegistryUnavailable
+from worker.decode.scalars import id_text
 from worker.errors import UsageError
 from worker.events import DELETE, FORGET
 from worker.kafka.admin import Admin

@@ -15,13 +15,13 @@ from confluent_kafka import KafkaException
 
 from algorithms.core.arrays import Array
 from worker.config.settings import Settings
-from worker.decode.times import time_of
+from worker.decode.scalars import time_of
 from worker.errors import ShoalError, UsageError
 from worker.kafka.admin import Admin, Watermarks
 from worker.kafka.clients import Clients
 from worker.kafka.names import Partition
-from worker.kafka.producer import BlockingProducer
 from worker.kafka.reader import read_range
+from worker.kafka.transactions import BlockingProducer
 from worker.models import MODEL_NAMES
 from worker.operations.snapshots import newest_snapshot
 from worker.operations.stored_state import Report, read_shards, require_stopped
@@ -29,11 +29,11 @@ from worker.pipeline.blocks import partition_of, source_of
 from worker.pipeline.merge import MergerState
 from worker.pipeline.reread import Reread, Survey, survey_shards
 from worker.pipeline.store.tombstones import FOREVER, NEVER
-from worker.runtime.resume import find_lost_until_ms
+from worker.runtime.route_task import find_lost_until_ms
 from worker.storage.codec import pack
 from worker.storage.config_log import ConfigRecord, StoredConfig, append, read_config
-from worker.storage.forgets import Forgets, has_requested_deletes, read_survey
-from worker.storage.merger_state import read_merger_state
+from worker.storage.log import read_merger_state
+from worker.storage.removals import Forgets, has_requested_deletes, read_survey
 
 _MOST_NEW_LABELS_IN_SNAPSHOT = 1_000_000
 

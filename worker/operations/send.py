@@ -1,7 +1,11 @@
 """Writing events to an input topic and removals to `NAME.requests`, for `send` and `forget`."""
 
+import re
 import secrets
 import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import orjson
@@ -9,23 +13,54 @@ import orjson
 from algorithms.core.arrays import Ragged
 from algorithms.core.metric import Metric
 from algorithms.core.table import MAX_ID_BYTES
-from worker.config.settings import Settings
+from worker.config.mapping import Mapping
+from worker.config.settings import FileSettings, Settings
 from worker.decode.encode import encode_events
-from worker.decode.ids import id_text
 from worker.decode.points import vertex_metric
-from worker.decode.reasons import DecodeError
+from worker.decode.reasons import MAX_RECORD_BYTES, DecodeError
+from worker.decode.scalars import id_text
 from worker.errors import UsageError
 from worker.events import DELETE, FORGET, Events
 from worker.kafka.admin import Admin
 from worker.kafka.clients import Clients
-from worker.kafka.producer import BlockingProducer
+from worker.kafka.transactions import BlockingProducer
 from worker.logs import say
+from worker.models import MODEL_NAMES
 from worker.pipeline.blocks import source_of, subject_hashes
 from worker.pipeline.receipts import removal_name
 from worker.runtime.intake import OWN_FORMAT
 from worker.storage.codec import pack
 from worker.storage.config_log import read_config
-from worker.storage.requests import Removal
+from worker.storage.removals import Removal
+
+# Reading back a file that `shoal export` wrote, whatever mapping the input topics have.
+
+
+_COLUMNS = re.compile(rf"id,(point|lon,lat),ts,group(,({'|'.join(MODEL_NAMES)}))+")
+
+
+def is_export(path: str) -> bool:
+    """Whether it is a regular file with exactly the columns of an export."""
+    with suppress(OSError, ValueError):  # Whoever reads the file will say what is wrong with it.
+        return Path(path).is_file() and bool(_COLUMNS.fullmatch(",".join(_column_names(path))))
+    return False
+
+
+def export_settings(settings: Settings) -> Settings:
+    given = settings.mapping()
+    mapping = Mapping(group_field="group", bounds=given.bounds, holds=given.holds)
+    return replace(settings, default_mapping=mapping, file=FileSettings())
+
+
+def _column_names(path: str) -> list[str]:
+    with Path(path).open("rb") as file:
+        line = file.readline(MAX_RECORD_BYTES)
+    if line.startswith(b"PAR1"):
+        import pyarrow.parquet  # Slow to import.
+
+        return pyarrow.parquet.read_schema(path).names
+    return list(orjson.loads(line)) if line.startswith(b"{") else line.decode().strip().split(",")
+
 
 _ANY_PARTITION = -1
 _BROKER_DEFAULT = -1

@@ -5,13 +5,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import msgspec
 import orjson
 from confluent_kafka import KafkaException
 
+from worker import logs
+from worker.errors import ShoalError
 from worker.kafka.admin import Admin, Watermarks
 from worker.kafka.clients import Clients
 from worker.kafka.errors import log_or_raise
@@ -186,3 +189,52 @@ def await_receipt(
                 if receipt["request"] == request and receipt.get("removal") in (removal, None):
                     return receipt
     return None
+
+
+# Following the newest records of `NAME.changes`.
+
+
+KEPT = 50_000  # Of all groups together.
+LISTED = 200  # Of one group.
+
+
+class ChangeFeed:
+    """Keeps recent changes for other threads."""
+
+    def __init__(self) -> None:
+        self._changes: deque[dict[str, Any]] = deque(maxlen=KEPT)
+
+    def add(self, record: bytes) -> None:
+        with suppress(orjson.JSONDecodeError):
+            if isinstance(change := orjson.loads(record), dict):
+                self._changes.appendleft(change)
+
+    def of_group(self, group: str) -> list[dict[str, Any]]:
+        """Newest first. Without groups, all are in the group ""."""
+        changes = (each for each in self._changes.copy() if (each.get("group") or "") == group)
+        return list(islice(changes, LISTED))
+
+    def follow(self, clients: Clients, admin: Admin, stop: threading.Event) -> None:
+        """Block until `stop`. No Kafka error ends it, because the map works without changes."""
+        while not stop.is_set():
+            try:
+                self._read(clients, admin, stop)
+            except ShoalError as error:
+                logs.warn("the map lists no changes", cause=str(error))
+                stop.wait(60)
+            stop.wait(1)
+
+    def _read(self, clients: Clients, admin: Admin, stop: threading.Event) -> None:
+        partition = Partition(clients.names.changes)
+        try:
+            if not (log := admin.watermarks(admin.partitions([partition.topic])).get(partition)):
+                return
+            self._changes.clear()
+            with closing(LogReader(clients)) as reader, suppress(OffsetOutOfRangeError):
+                cursor = reader.open(partition, max(log.start, log.end - KEPT))
+                while not stop.is_set():
+                    reader.poll(wait_s=0.2)
+                    for record in cursor.records():
+                        self.add(record.value or b"")
+        except KafkaException as error:
+            log_or_raise(error, "reading changes")

@@ -10,10 +10,11 @@ from worker.kafka.clients import Clients
 from worker.kafka.errors import with_retries
 from worker.kafka.names import Partition
 from worker.kafka.reader import LogReader, OffsetOutOfRangeError, run_steps
+from worker.logs import say
 from worker.metrics import Metrics
 from worker.pipeline.shard import Shard
 from worker.storage.config_log import StoredConfig
-from worker.storage.forgets import read_forgets
+from worker.storage.removals import read_forgets
 from worker.storage.shards import ShardRestorer
 
 Report = Callable[[float], None]  # Takes the share of the work that is done.
@@ -71,3 +72,15 @@ def _progress(
         report(min(1, sum(done.values()) / total))
 
     return update
+
+
+# A search by subject cannot check the points that have none.
+
+
+def report_unowned(unowned: int, has_found: bool, done: str) -> None:
+    """If nothing was found, the mapping may be wrong, so this raises ShoalError."""
+    if unowned:
+        doubt = f"{unowned:,} live point(s) have no subject, and so could not be checked"
+        if not has_found:
+            raise ShoalError(f"nothing was {done}, and {doubt}: is subject-field right?")
+        say(doubt)

@@ -12,7 +12,7 @@ import numpy as np
 from algorithms.core.arrays import Array, Ragged
 from algorithms.core.hashing import keyed_hashes, rank_key
 from algorithms.core.table import NO_SLOT
-from worker.pipeline.store.groups import NO_GROUP, rows_by_value
+from worker.pipeline.store.indexes import NO_GROUP, rows_by_value
 from worker.pipeline.store.ordering import Outcomes
 from worker.pipeline.store.point_store import PointStore
 

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from algorithms.core.arrays import Array, grown
 from algorithms.core.compiled import loop
-from algorithms.core.table import HashedIds, Index, PointTable, add, find, remove
-from worker.metrics import Metrics
+from algorithms.core.table import NO_SLOT, HashedIds, Index, PointTable, add, find, remove
+from worker.metrics import Metrics, charged
 from worker.models.model import Model
-from worker.pipeline.costs import charged
+from worker.pipeline.config import DynamicConfig, StaticConfig, models_of
+from worker.pipeline.store.capacity import large_group_points
+from worker.pipeline.store.indexes import NO_GROUP
+from worker.pipeline.store.ordering import Outcomes
 from worker.pipeline.store.point_store import PointStore
 from worker.pipeline.store.tombstones import NEVER
 
@@ -186,3 +190,159 @@ class GroupModels:
             slots = slots[np.lexsort((table.ranks[slots], table.times_us[slots]))]
             size = _BUILT_NUMBERS_IN_STEP // table.metric.width
         return [slots[start : start + size] for start in range(0, len(slots), size or 1)]
+
+
+# The models of all groups on one shard.
+#
+# A large group keeps its models and updates them. A small group's are built from its points
+# whenever they are needed, which saves the memory. Without `group-field`, all points are one large
+# group. A group becomes large or small at one entry of the journal, wherever its block was cut.
+
+
+# One scan of the points finds the members of this many groups. A caller may stop after a few.
+_GROUPS_IN_SCAN = 64
+
+
+class ShardGroups:
+    def __init__(
+        self, static: StaticConfig, config: DynamicConfig, store: PointStore, metrics: Metrics
+    ) -> None:
+        self._static, self._config, self._store, self._metrics = static, config, store, metrics
+        self._large: dict[str, GroupModels] = {}
+        self._large_size = large_group_points(static.metric)
+
+    def sizes(self) -> dict[str, int]:
+        points = len(self._store.table)
+        return self._store.groups.sizes(points) if self._config.has_groups else {NO_GROUP: points}
+
+    def split(self, slots: Array) -> Iterator[tuple[str, Array]]:
+        """Each group among `slots`, with its indices into them."""
+        if self._config.has_groups:
+            return self._store.groups.split(slots)
+        return iter([(NO_GROUP, np.arange(len(slots)))])
+
+    def slots_in(self, name: str, slots: Array) -> Array:
+        """Those of `slots` that are in the group."""
+        return slots[dict(self.split(slots)).get(name, slice(0))]
+
+    def is_large(self, name: str) -> bool:
+        return name in self._large
+
+    def update(self, results: Outcomes | None, version: int) -> list[str]:
+        """Follow the store's last batch, and return the groups whose points changed."""
+        journal = self._store.table.journal
+        clocks_us = np.full(len(journal), NEVER)
+        if results:
+            clocks_us[journal >= 0] = results.clocks_us[results.slots != NO_SLOT]
+        clocks_us = np.maximum.accumulate(clocks_us)
+        changed = []
+        if len(journal) and not self._config.has_groups:
+            changed.append(NO_GROUP)
+            self._large[NO_GROUP].update(journal, clocks_us)
+        elif len(journal):
+            sizes = self.sizes()
+            for name, rows in self.split(np.maximum(journal, ~journal)):
+                changed.append(name)
+                size = sizes.get(name, 0)
+                if name in self._large or size + len(rows) >= self._large_size:
+                    self._follow(name, size, journal[rows], clocks_us[rows], version)
+        for group in self._large.values():
+            group.advance(self._store.clock_us)
+        return changed
+
+    def build(self, config: DynamicConfig, drop_history: bool, version: int) -> Iterator[None]:
+        """Take `config` now, and bring the large groups' models in line with it step by step."""
+        if config.has_groups != self._config.has_groups:
+            self._large = {}
+        self._config = config
+        self._reclassify_by_size(version)
+        return chain.from_iterable(
+            group.build(self._models(name), drop_history, version, self._store.clock_us)
+            for name, group in self._large.items()
+        )
+
+    def models(self, names: list[str]) -> Iterator[tuple[str, GroupModels]]:
+        """The models of each of these groups that has points, in order."""
+        for start in range(0, len(names), _GROUPS_IN_SCAN):
+            batch = names[start : start + _GROUPS_IN_SCAN]
+            small = [name for name in batch if name not in self._large]
+            members = self._store.groups.members(small, self._store.table.live) if small else {}
+            for name in batch:
+                if name in self._large:
+                    yield name, self._large[name]
+                elif name in members:
+                    yield name, self._built_group(name, members[name], 0, self._store.clock_us)
+
+    def dump(self) -> dict[str, DumpedModels]:
+        return {name: group.dump() for name, group in self._large.items()}
+
+    def dump_points(self, slots: Array) -> dict[str, dict[str, Any]]:
+        large = ((name, rows) for name, rows in self.split(slots) if name in self._large)
+        return {name: self._large[name].dump_points(slots[rows]) for name, rows in large}
+
+    def load(self, dumped: dict[str, DumpedModels]) -> None:
+        for name, group in dumped.items():
+            self._large[name] = self._new_group(np.zeros(0, np.int64), group.generation)
+            self._large[name].load(self._models(name), group.models)
+
+    def load_points(self, slots: Array, dumped: dict[str, dict[str, Any]]) -> None:
+        for name, rows in self.split(slots):
+            if name in self._large:
+                self._large[name].load_points(slots[rows], dumped.get(name, {}))
+
+    def _follow(self, name: str, size: int, journal: Array, clocks_us: Array, version: int) -> None:
+        """Apply a group's entries of the journal, which have left it with `size` points."""
+        steps = np.where(journal < 0, -1, 1)
+        sizes = size - steps.sum() + np.cumsum(steps)
+        small_at = np.flatnonzero(sizes < self._large_size // 4).max(initial=-1)
+        if small_at >= 0 or name not in self._large:
+            self._large.pop(name, None)
+            large_at = small_at + 1 + np.flatnonzero(sizes[small_at + 1 :] >= self._large_size)
+            if not len(large_at):
+                return
+            clock_us = int(clocks_us[large_at[0]])
+            journal = journal[large_at[0] + 1 :]
+            clocks_us = clocks_us[large_at[0] + 1 :]
+            live = self._store.groups.members([name], self._store.table.live).get(name, journal[:0])
+            members = np.setdiff1d(np.union1d(live, ~journal[journal < 0]), journal[journal >= 0])
+            known_us = None if clock_us == NEVER else clock_us
+            self._large[name] = self._built_group(name, members, version, known_us)
+        if self._static.metric.has_paths:
+            # Each appended vertex makes a new trajectory, and copying them all would be quadratic.
+            is_lasting = ~np.isin(~journal, journal)
+            journal = journal[is_lasting]
+            clocks_us = clocks_us[is_lasting]
+        if len(journal):
+            self._large[name].update(journal, clocks_us)
+
+    def _built_group(
+        self, name: str, slots: Array, generation: int, clock_us: int | None
+    ) -> GroupModels:
+        group = self._new_group(slots, generation)
+        for _ in group.build(self._models(name), False, generation, clock_us):
+            pass
+        return group
+
+    def _models(self, name: str) -> dict[str, Model]:
+        return models_of(self._static, self._config, name)
+
+    def _reclassify_by_size(self, version: int) -> None:
+        """Drop the groups that are small, and add those that are large and have no models."""
+        sizes, least = self.sizes(), self._large_size if self._config.has_groups else 0
+        self._large = {
+            at: each for at, each in self._large.items() if sizes.get(at, 0) >= least // 4
+        }
+        grown = [name for name, size in sizes.items() if size >= least and name not in self._large]
+        members = (
+            self._store.groups.members(grown, self._store.table.live) if grown and least else {}
+        )
+        for name in grown:
+            self._large[name] = self._new_group(members.get(name), version)
+
+    def _new_group(self, slots: Array | None, generation: int) -> GroupModels:
+        if not self._config.has_groups:
+            return GroupModels(SharedTable(self._store), generation, self._metrics)
+        points = CopiedTable(self._store, self._static.seed)
+        if slots is not None and len(slots):
+            points.add(slots)
+        return GroupModels(points, generation, self._metrics)

@@ -1,6 +1,7 @@
 """How far a shard has got in each input partition."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,12 @@ from worker.pipeline.store.tombstones import NEVER
 # Routers look at the input's ends about this often, so a record is written this soon after a look
 # that did not find it, unless its router was behind.
 _LOOK_EVERY_MS = 1200
+
+
+class ShardProgress(NamedTuple):
+    offsets: dict[int, int]
+    clock_us: int | None
+    version: int  # Rises whenever the shard's points, clock or models change.
 
 
 @dataclass

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from algorithms.core.arrays import Array, Ragged
-from worker.pipeline.blocks import NO_SUBJECT, Edits
-from worker.pipeline.columns import Columns
-from worker.pipeline.store.groups import MAX_GROUPS
+from worker.pipeline.blocks import NO_SUBJECT, Columns, Edits
+from worker.pipeline.store.indexes import MAX_GROUPS
 from worker.pipeline.store.ordering import OVER_GROUP_LIMIT, OVER_LIMIT, Outcomes
 
 REJECT_CAUSES = {

@@ -19,7 +19,7 @@ from worker.pipeline.progress import InputProgress, raise_each
 from worker.pipeline.receipts import join_replies
 from worker.pipeline.route import shards_of
 from worker.pipeline.shard import Shard, ShardMetadata
-from worker.pipeline.store.groups import rows_by_value
+from worker.pipeline.store.indexes import rows_by_value
 from worker.pipeline.store.point_store import BY_SECRET
 from worker.pipeline.store.tombstones import EXPIRY, HASH, SOURCE
 

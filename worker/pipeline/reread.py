@@ -35,8 +35,8 @@ from worker.pipeline.checkpoint import TOMBSTONES_IN_PART
 from worker.pipeline.config import StaticConfig
 from worker.pipeline.progress import raise_each
 from worker.pipeline.shard import Shard
-from worker.pipeline.store import trajectories
-from worker.pipeline.store.groups import rows_by_value
+from worker.pipeline.store import point_store
+from worker.pipeline.store.indexes import rows_by_value
 from worker.pipeline.store.point_store import BY_SECRET
 from worker.pipeline.store.tombstones import (
     FOREVER,
@@ -108,7 +108,7 @@ def survey_shards(shards: Iterable[Shard]) -> tuple[Reread, Survey, Array]:
         marks = np.where(offsets < 0, store.timestamps_ms[slots], offsets)
         if shard.config.appends:
             for row, slot in enumerate(slots.tolist()):
-                sources = store.trajectories.records_of(slot)[:, trajectories.SOURCE]
+                sources = store.trajectories.records_of(slot)[:, point_store.SOURCE]
                 mixed += bool((sources != store.sources[slot]).any())
                 offsets[row] = -1 if sources[0] == NEVER else offsets[row]
         unknown = slots[offsets < 0]

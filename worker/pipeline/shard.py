@@ -7,18 +7,16 @@ import numpy as np
 
 from algorithms.model import Work
 from worker.events import OP_NAMES
-from worker.metrics import Metrics
+from worker.metrics import SHARED, Metrics, charged
 from worker.pipeline.assignments import AssignmentBatch
 from worker.pipeline.blocks import NO_SUBJECT, Block, Edits
 from worker.pipeline.clock import clock_step_us
 from worker.pipeline.config import NO_WINDOW, DynamicConfig, StaticConfig
-from worker.pipeline.costs import SHARED, charged
-from worker.pipeline.progress import InputProgress
+from worker.pipeline.group_models import ShardGroups
+from worker.pipeline.progress import InputProgress, ShardProgress
 from worker.pipeline.receipts import PendingReplies, join_replies
-from worker.pipeline.shard_groups import ShardGroups
 from worker.pipeline.store.ordering import INSERTED, LOST, OUTCOMES, REPLACED, Limits, Outcomes
 from worker.pipeline.store.point_store import REMOVALS_UNTIL_ARCHIVE, PointStore
-from worker.pipeline.summary import ShardProgress
 
 _MOST_PENDING_ASSIGNMENTS = 300_000
 

@@ -8,9 +8,7 @@ import orjson
 from algorithms.core.metric import Metric
 from worker import logs
 from worker.errors import UsageError
-from worker.models.model import Json, Model
-from worker.models.times import iso_time
-from worker.models.vectors import VectorFormat
+from worker.models.model import Json, Model, VectorFormat, iso_time
 from worker.pipeline.config import StaticConfig
 from worker.pipeline.receipts import Receipt
 from worker.pipeline.solver import Solution

@@ -1,19 +1,20 @@
 """Solving each model of one group from the shards' summaries."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from algorithms.core.arrays import Array, Ragged
 from algorithms.core.table import PointTable
 from algorithms.model import Work
-from worker.metrics import Metrics
+from worker.metrics import Metrics, charged
 from worker.models import model_class
 from worker.models.model import Answer, Json, MergeInput, Model
 from worker.pipeline.config import DynamicConfig, StaticConfig, models_of
-from worker.pipeline.costs import charged
+from worker.pipeline.shard import Shard
 from worker.pipeline.summary import GroupSummary
 from worker.serialization import decode, encode, typed
 
@@ -125,3 +126,44 @@ def _has_lost_history(
         old not in (None, absent) and new not in (old, absent)
         for old, new in zip(last.generations, generations, strict=True)
     )
+
+
+# Live points with their labels, for `--labels`, `--plot` and `export`.
+
+
+_NUMBERS_IN_BATCH = 200_000
+
+
+class LivePoints(NamedTuple):
+    """Some points of one group on one shard. They can be labelled after the shard is gone."""
+
+    shard: int
+    group: str
+    ids: Ragged
+    points: Ragged
+    times_us: Array
+    memberships: dict[str, Any]
+
+    def labels(self, solutions: dict[str, Solution]) -> dict[str, Array]:
+        """By model, each point's label."""
+        models, answers, *_ = solutions[self.group]
+        return {
+            name: model.label(
+                answers[name].clustering, self.shard, self.memberships[name], self.points
+            )
+            for name, model in models.items()
+        }
+
+
+def live_points(shard: Shard, slots: Array) -> Iterator[LivePoints]:
+    """The points in `slots`, in batches. The shard must not have changed since its last summary."""
+    table = shard.store.table
+    by_group = {name: slots[rows] for name, rows in shard.groups.split(slots) if len(rows)}
+    size = max(1, _NUMBERS_IN_BATCH // (1000 if table.metric.has_paths else table.metric.width))
+    for name, models in shard.groups.models(list(by_group)):
+        if not shard.groups.is_large(name):
+            models.summarize(shard.index)
+        for start in range(0, len(by_group[name]), size):
+            own = by_group[name][start : start + size]
+            columns = table.ids(own), table.store.read(own), table.times_us[own]
+            yield LivePoints(shard.index, name, *columns, models.memberships(own))

@@ -1,17 +1,15 @@
 """What a shard tells the merger."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import chain, islice
 
 from worker.pipeline.assignments import AssignmentBatch
-from worker.pipeline.config import DynamicConfig
+from worker.pipeline.config import DynamicConfig, models_of
+from worker.pipeline.progress import ShardProgress
 from worker.pipeline.receipts import PendingReplies
-
-
-class ShardProgress(NamedTuple):
-    offsets: dict[int, int]
-    clock_us: int | None
-    version: int  # Rises whenever the shard's points, clock or models change.
+from worker.pipeline.shard import Shard
+from worker.serialization import encode
 
 
 @dataclass(frozen=True)
@@ -36,3 +34,94 @@ class Summary:
     assignments: list[AssignmentBatch]
     # When each batch with removals was read, by the version that it led to. For the delay metric.
     removals_read_ms: dict[int, int]
+
+
+# Which of a shard's groups are summarised next. When time is short, they take turns.
+
+
+# A group whose points stay is summarised again when this share of a half-life has passed.
+_FADING_SHARE, _FADING_SHARE_WITH_GROUPS = 1 / 100, 1 / 20
+_MOST_UNCHANGED_IN_ROUND = 200
+_NO_PROGRESS = ShardProgress({}, None, -1)
+
+
+class Summarizer:
+    """It assumes that the merger gets every summary. After one is lost, make a new summarizer."""
+
+    def __init__(self, shard: Shard) -> None:
+        self._shard = shard
+        self._sent_progress: ShardProgress | None = None
+        self._sent_names: set[str] | None = None
+        self._sent_assignments = -1  # The version of the last batch.
+        self._summarized_at_us: dict[str, int] = {}  # In event time.
+        self._round: dict[str, None] = {}  # The groups that still wait for their turn in it.
+        shard.changed = dict.fromkeys([*shard.changed, *shard.groups.sizes()], _NO_PROGRESS)
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._shard.changed) or self._sent_progress != self._shard.progress
+
+    @property
+    def is_mid_round(self) -> bool:
+        return bool(self._round)
+
+    def summarize(
+        self, has_time: Callable[[], bool] = lambda: True, refresh: Iterable[str] = ()
+    ) -> Summary:
+        """Go on with the round, or begin one.
+
+        A round has the groups that changed, those in `refresh`, and those whose weights have faded.
+        """
+        shard, sizes = self._shard, self._shard.groups.sizes()
+        for name in shard.changed.keys() - sizes.keys():
+            del shard.changed[name]
+        if not self._round:
+            unchanged = islice(chain(refresh, self._faded(sizes)), _MOST_UNCHANGED_IN_ROUND)
+            self._round = dict.fromkeys([*shard.changed, *unchanged])
+        self._round = {name: None for name in self._round if name in sizes}
+        groups = {}
+        for name, models in shard.groups.models(list(self._round)):
+            generation = models.generation if shard.groups.is_large(name) else None
+            payload = encode(models.summarize(shard.index))
+            groups[name] = GroupSummary(shard.config.version, generation, sizes[name], payload)
+            self._summarized_at_us[name] = shard.store.clock_us or 0
+            shard.changed.pop(name, None)
+            del self._round[name]
+            if not has_time():
+                break
+
+        names = None if self._sent_names == sizes.keys() else list(sizes)
+        batches = [at for at in shard.metadata.assignments if at.version > self._sent_assignments]
+        # Progress is reported only up to the oldest change that is not yet summarised.
+        self._sent_progress = next(iter(shard.changed.values()), shard.progress)
+        self._sent_names = set(sizes)
+        self._sent_assignments = shard.metadata.version
+        removals_read_ms, shard.removals_read_ms = shard.removals_read_ms, {}
+        return Summary(
+            config=shard.config,
+            clock_us=shard.store.clock_us,
+            progress=self._sent_progress,
+            read_at_ms=dict(shard.metadata.input.read_at_ms),
+            group_names=names,
+            groups=groups,
+            pending=shard.metadata.pending,
+            assignments=batches,
+            removals_read_ms=removals_read_ms,
+        )
+
+    def _faded(self, sizes: dict[str, int]) -> list[str]:
+        """The longest unsummarised first."""
+        shard, config = self._shard, self._shard.config
+        self._summarized_at_us = {n: at for n, at in self._summarized_at_us.items() if n in sizes}
+        share = _FADING_SHARE_WITH_GROUPS if config.has_groups else _FADING_SHARE
+        before_us = {}
+        for name in (None, *config.group_models):
+            models = models_of(shard.static, config, name).values()
+            half_life_us = min(filter(None, (each.half_life_us for each in models)), default=2**70)
+            before_us[name] = (shard.store.clock_us or 0) - share * half_life_us
+        faded = [
+            name
+            for name, at_us in self._summarized_at_us.items()
+            if at_us < before_us.get(name, before_us[None])
+        ]
+        return sorted(faded, key=self._summarized_at_us.__getitem__)

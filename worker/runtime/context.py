@@ -1,20 +1,80 @@
 """What the tasks of one worker share."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from algorithms.core.arrays import Array
 from worker.config.settings import Settings
-from worker.kafka.admin import Admin
-from worker.kafka.names import KafkaNames
+from worker.kafka.admin import Admin, TopicIds
+from worker.kafka.names import KafkaNames, Partition
 from worker.kafka.transactions import ByteBudget
 from worker.metrics import Metrics
 from worker.pipeline.config import DynamicConfig
 from worker.pipeline.merge import MergerState
-from worker.runtime.offset_monitor import OffsetMonitor
 from worker.runtime.trimmer import LogTrimmer
 from worker.storage.config_log import StateConfig
 from worker.storage.deadline import ErasureSchedule
+
+# The end offsets of the input and of the shards' logs. A thread polls them for the loop.
+
+
+POLL_EVERY_S = 1.0
+_POLL_IDLE_SHARDS_EVERY_S = 5.0
+_IDLE_BACKLOG = 8
+
+
+class EndOffsets(NamedTuple):
+    taken_s: float  # No input offset is older than this.
+    input_ids: TopicIds
+    inputs: dict[Partition, int]
+    routed: dict[Partition, int]
+    backlog: int  # Routed records that the slowest shard has yet to commit.
+
+
+class OffsetMonitor:
+    def __init__(
+        self,
+        admin: Admin,
+        names: KafkaNames,
+        topics: Sequence[str],
+        shards: int,
+        recent_s: float,
+        now_s: Callable[[], float],
+    ) -> None:
+        self._now_s = now_s
+        self._admin, self._names, self._topics, self._recent_s = admin, names, topics, recent_s
+        self._routed = [Partition(names.routed, shard) for shard in range(shards)]
+        self._polls: list[EndOffsets] = []
+        self._shards_polled_s = 0.0
+
+    @property
+    def newest(self) -> EndOffsets:
+        return self._polls[-1]
+
+    def oldest_recent(self, now_s: float) -> EndOffsets | None:
+        """The ends that a worker which keeps up has got to by now. None if Kafka is cut off."""
+        return next((each for each in self._polls if now_s - each.taken_s <= self._recent_s), None)
+
+    def poll(self) -> None:
+        taken_s, admin = self._now_s(), self._admin
+        ids = admin.ids(self._topics)
+        inputs = admin.ends(admin.partitions(self._topics))
+        if self._is_idle(inputs) and taken_s - self._shards_polled_s < _POLL_IDLE_SHARDS_EVERY_S:
+            routed, backlog = self.newest.routed, self.newest.backlog
+        else:
+            routed = admin.ends(self._routed)
+            committed = admin.committed(self._names.shard_group, self._routed, settled=False)
+            backlog = max(end - committed.get(partition, 0) for partition, end in routed.items())
+            self._shards_polled_s = taken_s
+        recent = [each for each in self._polls if taken_s - each.taken_s <= self._recent_s]
+        self._polls = [*recent, EndOffsets(taken_s, ids, inputs, routed, backlog)]
+
+    def _is_idle(self, inputs: dict[Partition, int]) -> bool:
+        """No input has come lately, and the shards have only heartbeats to read."""
+        if not self._polls or any(each.inputs != inputs for each in self._polls):
+            return False
+        return self.newest.backlog <= _IDLE_BACKLOG
 
 
 class Clock(Protocol):

@@ -20,8 +20,7 @@ from worker.runtime.context import Context, Deployment
 from worker.runtime.intake import Rejected
 from worker.runtime.keyed_log import KeyedLog
 from worker.storage.codec import Unpacker, pack
-from worker.storage.log import stopping_if_unreadable
-from worker.storage.merger_state import load_merger_state
+from worker.storage.log import load_merger_state, stopping_if_unreadable
 from worker.storage.unerased import UnerasedRemovals
 
 SNAPSHOT_KEY = b"snapshot"

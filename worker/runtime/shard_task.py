@@ -15,7 +15,7 @@ from worker.kafka.names import Partition
 from worker.kafka.reader import Cursor, LogReader, OffsetOutOfRangeError
 from worker.kafka.transactions import Transaction, Written
 from worker.pipeline.assignments import AssignmentBatch
-from worker.pipeline.summarizer import Summarizer
+from worker.pipeline.summary import Summarizer
 from worker.runtime.checkpointer import Checkpointer
 from worker.runtime.context import Context
 from worker.runtime.keyed_log import KeyedLog

@@ -1,8 +1,12 @@
 """The worker's loop: one thread takes turns at routing, at its shards and at merging."""
 
+import ctypes
+import gc
+import sys
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,15 +25,41 @@ from worker.metrics import Metrics
 from worker.pipeline.blocks import Block
 from worker.pipeline.config import DynamicConfig
 from worker.probes import Health
-from worker.runtime.context import Context, Deployment
-from worker.runtime.garbage import periodic_collection
-from worker.runtime.offset_monitor import POLL_EVERY_S, OffsetMonitor
-from worker.runtime.resume import find_resumption
-from worker.runtime.route_task import RouteTask
+from worker.runtime.context import POLL_EVERY_S, Context, Deployment, OffsetMonitor
+from worker.runtime.route_task import RouteTask, find_resumption
 from worker.runtime.task_manager import TaskManager
 from worker.runtime.trimmer import LogTrimmer
 from worker.storage import config_log
 from worker.storage.codec import pack
+
+# Collecting garbage periodically. Python's own schedule would cost more than parsing does.
+
+
+_EVERY_S = 10
+
+
+@contextmanager
+def periodic_collection() -> Iterator[Callable[[], None]]:
+    """Gives a function to call often, which collects when it is time."""
+    collected_at = time.monotonic()
+    # glibc keeps the memory of outgrown arrays until it is asked. Other libraries have no call.
+    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+    malloc_trim = getattr(libc, "malloc_trim", lambda keep_bytes: None)
+
+    def collect_if_due() -> None:
+        nonlocal collected_at
+        if time.monotonic() - collected_at > _EVERY_S:
+            collected_at = time.monotonic()
+            gc.collect()
+            malloc_trim(0)
+
+    gc.freeze()
+    gc.disable()
+    try:
+        yield collect_if_due
+    finally:
+        gc.enable()
+
 
 _IDLE_S = 0.02
 _FETCH_WAIT_MS = 400  # A fetch names every partition, and returns early when one has records.

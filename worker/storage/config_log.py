@@ -10,7 +10,7 @@ from worker.errors import UsageError
 from worker.kafka.admin import Admin, TopicIds
 from worker.kafka.clients import Clients
 from worker.kafka.errors import TIMEOUT_S
-from worker.kafka.producer import BlockingProducer
+from worker.kafka.transactions import BlockingProducer
 from worker.pipeline.config import DynamicConfig, StaticConfig
 from worker.pipeline.merge import MergerState
 from worker.storage.codec import pack

@@ -3,22 +3,115 @@
 import math
 from collections import Counter
 from dataclasses import replace
+from statistics import median, median_low
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from algorithms.core.arrays import Ragged
-from algorithms.core.metric import Metric
-from algorithms.denstream import SuggestedDensity
+from algorithms.core.arrays import Array, Ragged
+from algorithms.core.metric import EARTH_RADIUS_M, Metric
+from algorithms.denstream import SuggestedDensity, suggest_density
 from algorithms.denstream.density import MAX_HALF_LIFE_S
 from algorithms.kcenter import suggest_outliers
 from worker.config.settings import Settings
 from worker.config.values import Length, spell_duration, spell_length
 from worker.errors import UsageError
 from worker.pipeline.config import model_names
-from worker.tuning.bounds import propose_bounds
-from worker.tuning.densities import suggest_densities
 from worker.tuning.sample import Sample, SampledPoints
+
+# Proposes `bounds` that leave out a pile at 0,0, or a few points far from all others.
+
+
+_GEO = Metric("geo")
+_MIN_POINTS = 20
+# A point is far at this many times the distance within which 99% lie, and at least at 50 km.
+_FAR_FACTOR, _MIN_FAR_M = 3, 50_000
+# Crosses the antimeridian, and holds the whole globe but a strip of 22 cm along longitude 0.
+_ALL_BUT_ZERO = (0.000001, -90.0, -0.000001, 90.0)
+
+Box = tuple[float, float, float, float]
+
+
+def propose_bounds(points: Array) -> tuple[Box, Array] | None:
+    """West, south, east and north, and a mask of the points inside. None if none are needed."""
+    at_zero = ~points.any(axis=1)
+    has_pile, others = np.count_nonzero(at_zero) > 1, points[~at_zero]
+    box = _box_around(others) if len(others) >= _MIN_POINTS else None
+    if has_pile and len(others) and (box is None or _inside(np.zeros((1, 2)), box)[0]):
+        box = _ALL_BUT_ZERO
+    if box is None or (inside := _inside(points, box)).all():
+        return None
+    return box, inside
+
+
+def _box_around(points: Array) -> Box | None:
+    """The box of all that is not far, or None if that would take in a pole."""
+    vectors = _GEO.vectors(points)
+    lon, lat = _GEO.coordinates(np.median(vectors, axis=0)).tolist()
+    chords = np.linalg.norm(vectors - _GEO.vectors(np.array([[lon, lat]])), axis=1)
+    radius_m = _GEO.distance(np.quantile(chords, 0.99, method="lower"))
+    angle = max(_FAR_FACTOR * radius_m, _MIN_FAR_M) / EARTH_RADIUS_M
+    if abs(lat) + (height := math.degrees(angle)) >= 89.9:
+        return None
+    width = math.degrees(math.asin(math.sin(angle) / math.cos(math.radians(lat))))
+    west, east = ((edge + 180) % 360 - 180 for edge in (lon - width, lon + width))
+    down, up = (lambda at: math.floor(at * 10) / 10), (lambda at: math.ceil(at * 10) / 10)
+    return down(west), down(lat - height), up(east), up(lat + height)
+
+
+def _inside(points: Array, box: Box) -> Array:
+    (lon, lat), (west, south, east, north) = points.T, box
+    return ((lon - west) % 360 <= (east - west) % 360) & (south <= lat) & (lat <= north)
+
+
+# DenStream's settings for a sample, and for each of its large groups.
+
+
+_LARGE_GROUP, _SMALL_GROUP = 100, 20  # In sampled points.
+_MAX_LARGE_GROUPS, _MAX_SMALL_GROUPS = 50, 5
+
+
+class Densities(NamedTuple):
+    default: SuggestedDensity
+    by_group: dict[str, SuggestedDensity]  # Largest first.
+
+
+def suggest_densities(sample: Sample, live: SampledPoints, half_life_s: float) -> Densities:
+    weights = np.exp2((live.times_s - live.times_s.max(initial=-np.inf)) / half_life_s)
+    # Each point is kept with the chance of its weight, so the sample looks like the faded stream.
+    is_kept = live.draws < weights
+
+    def suggest(mask: Array) -> tuple[SuggestedDensity, int]:
+        points = live.points[mask & is_kept]
+        total = max(1, len(points), round(weights[mask].sum() * live.weight))
+        return suggest_density(sample.metric, points, total, sample.seed), total
+
+    everything = np.ones(len(weights), np.bool_)
+    if not live.groups.any():
+        return Densities(suggest(everything)[0], {})
+    sizes = Counter(live.groups[is_kept].tolist())
+    large = [name for name, size in sizes.most_common(_MAX_LARGE_GROUPS) if size >= _LARGE_GROUP]
+    small = [name for name, size in sizes.most_common(_MAX_SMALL_GROUPS) if size >= _SMALL_GROUP]
+    found = {name: suggest(live.in_group(name)) for name in large or small}
+    examples = list(found.values()) or [suggest(everything)]
+
+    others = [size for name, size in sizes.items() if name not in large]
+    usual = median(others) * live.weight if others else min(total for _, total in examples)
+    return Densities(_for_other_groups(examples, usual), {name: found[name][0] for name in large})
+
+
+def _for_other_groups(
+    examples: list[tuple[SuggestedDensity, int]], points: float
+) -> SuggestedDensity:
+    """The middle radius of the examples, with its weight scaled to a group of so many points."""
+    radius = median_low(density.radius for density, _ in examples)
+    density, total = next(each for each in examples if each[0].radius == radius)
+    return replace(
+        density.with_weight_scaled(points / total),
+        radius_reason="for groups without a table of their own, judged by the others",
+        weight_reason=f"for a group of about {points:,.0f} points that do not fade",
+    )
+
 
 _POINTS_IN_SHARD = 10_000_000
 _BYTES_IN_SHARD = 4e9

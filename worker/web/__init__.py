@@ -1,6 +1,5 @@
 """HTTP on the newest snapshot: a live map, GeoJSON, and the clusters of new points."""
 
-from worker.web.site import Site
-from worker.web.source import Source
+from worker.web.routes import Site, Source
 
 __all__ = ["Site", "Source"]

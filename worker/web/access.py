@@ -5,14 +5,44 @@ import ipaddress
 import re
 import traceback
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 from starlette.middleware.base import RequestResponseEndpoint
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from worker import logs
-from worker.web.assets import PAGE
-from worker.web.basemap import Basemap
+from worker.config.settings import tile_origins
+
+# The files that the page is made of.
+
+
+STATIC = Path(__file__).with_name("static")
+PAGE = STATIC / "index.html"
+LAND_FILE = STATIC / "vendor" / "land.json"
+
+
+# The street tiles that the page may load.
+
+
+class Basemap(NamedTuple):
+    url: str
+    credit: str | None = None
+    credit_url: str | None = None
+    needs_consent: bool = False  # The page loads no tile until its user presses a button.
+
+    def allowed_origins(self, has_consent: bool) -> list[str]:
+        return tile_origins(self.url) if has_consent or not self.needs_consent else []
+
+
+OPENSTREETMAP = Basemap(
+    "https://tile.openstreetmap.org/{z}/{x}/{y}.png",
+    "© OpenStreetMap contributors",
+    "https://www.openstreetmap.org/copyright",
+    needs_consent=True,
+)
+
 
 _HEADERS = {
     # Centres are personal data, and a cached one would outlive its deletion.

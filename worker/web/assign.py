@@ -9,7 +9,7 @@ from algorithms.core.metric import Metric
 from worker.errors import UsageError, as_usage_error
 from worker.models import MODEL_NAMES, model_class
 from worker.models.model import Json
-from worker.web.snapshot import metric_of
+from worker.web.scene import metric_of
 
 MAX_POINTS = 10_000
 MAX_PATHS = 1000

@@ -11,10 +11,14 @@ from sklearn.metrics.cluster import contingency_matrix
 from algorithms.core.metric import Metric
 from algorithms.core.table import checked_ids
 from algorithms.denstream import Density, DenStreamAnswer, DenStreamLabels
-from algorithms.denstream.labels import MAX_POSITION_BYTES, label_clusters, remember_labels
-from algorithms.denstream.linking import link_summaries
-from algorithms.denstream.merge import hotspots_of
-from algorithms.denstream.prediction import match_distance
+from algorithms.denstream.merge import (
+    MAX_POSITION_BYTES,
+    hotspots_of,
+    label_clusters,
+    match_distance,
+    remember_labels,
+)
+from algorithms.denstream.offline import link_summaries
 from algorithms.model import Work
 from tests.algorithms.denstream.harness import Shard
 

@@ -3,7 +3,7 @@ import pytest
 
 from algorithms.core.metric import Metric
 from algorithms.denstream import Density
-from algorithms.denstream.summary import max_micro_clusters, max_summarized
+from algorithms.denstream.density import max_micro_clusters, max_summarized
 from tests.algorithms.denstream.harness import Shard, bits, merged
 
 PLANE, WIDE = Metric("euclidean"), Metric("euclidean", 64)

@@ -3,10 +3,9 @@ import pytest
 
 from algorithms.core.metric import Metric
 from algorithms.core.table import PointTable, checked_ids
-from algorithms.kcenter.cells import VoronoiCells
-from algorithms.kcenter.level_search import LEVEL_RATIO, LevelSearch
-from algorithms.kcenter.point_set import PointSet
-from algorithms.kcenter.slot_log import SlotLog
+from algorithms.kcenter.cells import SlotLog, VoronoiCells
+from algorithms.kcenter.levels import LEVEL_RATIO, LevelSearch
+from algorithms.kcenter.space import PointSet
 from algorithms.model import Work
 from tests.algorithms.kcenter.oracle import distances, greedy_centers
 from tests.algorithms.kcenter.streams import churn

@@ -11,10 +11,10 @@ import msgspec
 from tests.events import delete, forget, insert
 from tests.pipeline.rig import Rig
 from worker.pipeline.route import forgotten_hashes
-from worker.pipeline.summarizer import Summarizer
+from worker.pipeline.summary import Summarizer
 from worker.storage.codec import VERSION, pack
 from worker.storage.config_log import ConfigRecord, StateConfig
-from worker.storage.forgets import Forgets
+from worker.storage.removals import Forgets
 
 FOLDER = Path(__file__).parent
 DENSE = {"models": "kcenter,denstream,kmeans", "half_life": "1h", "min_weight": 2, "beta": 0.75}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from worker.config import values
 from worker.config.option import setting
 from worker.config.values import Length, Number
-from worker.models.members import MemberSettings
+from worker.models.settings import MemberSettings
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from worker.config.option import setting
 from worker.config.values import Number
-from worker.models.k import KSetting
+from worker.models.settings import KSetting
 
 
 def count_or_share(text: str) -> str:

@@ -19,8 +19,15 @@ from algorithms.kcenter import (
 )
 from algorithms.model import Work
 from worker.metrics import Metrics
-from worker.models.model import CLUSTER_BYTES, Answer, Json, MergeInput, Model
-from worker.models.vectors import VectorFormat, read_vectors
+from worker.models.model import (
+    CLUSTER_BYTES,
+    Answer,
+    Json,
+    MergeInput,
+    Model,
+    VectorFormat,
+    read_vectors,
+)
 
 _OTHER_FIELDS_BYTES = 250  # The most that a section takes besides its clusters and witnesses.
 

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from worker.models.k import KSetting
-from worker.models.members import MemberSettings
+from worker.models.settings import KSetting, MemberSettings
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from algorithms.core.arrays import Array
-from algorithms.core.disclosure import PartSubjects, safe_means
-from algorithms.core.examples import SAMPLED_POINTS, PartExamples
+from algorithms.core.members import SAMPLED_POINTS, PartExamples, PartSubjects, safe_means
 from algorithms.core.metric import Metric
 from algorithms.core.table import PointTable
-from algorithms.kmeans import (
+from algorithms.k_means import (
     AssignmentCache,
     KMeansAnswer,
     KMeansLabels,
@@ -21,15 +20,18 @@ from algorithms.kmeans import (
 )
 from algorithms.model import Work
 from worker.models.kmeans import KMeansSettings
-from worker.models.member_model import (
+from worker.models.model import (
+    CLUSTER_BYTES,
     USUAL_ID_BYTES,
+    Answer,
+    Json,
     MemberModel,
+    MergeInput,
+    VectorFormat,
     joined_subjects,
     list_examples,
     omitted_examples,
 )
-from worker.models.model import CLUSTER_BYTES, Answer, Json, MergeInput
-from worker.models.vectors import VectorFormat
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,12 +14,11 @@ import numpy as np
 
 from algorithms.core.arrays import Array
 from algorithms.core.metric import Metric
-from algorithms.core.stores import PathStore
-from algorithms.core.table import PointTable
+from algorithms.core.table import PathStore, PointTable
 from worker.events import INSERT
 from worker.pipeline.blocks import Edits
 from worker.pipeline.config import DynamicConfig
-from worker.pipeline.store.groups import GroupIndex
+from worker.pipeline.store.indexes import GroupIndex
 
 _MOST_POINTS = 50_000_000  # In one shard, however much memory there is.
 _WORKER_BYTES = 512 << 20  # The interpreter, the compiled kernels and the Kafka clients' buffers.

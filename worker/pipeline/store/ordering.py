@@ -15,21 +15,22 @@ import numpy as np
 
 from algorithms.core import table
 from algorithms.core.arrays import Array
-from algorithms.core.compiled import loop, step
+from algorithms.core.compiled import loop, prefetch, step
 from algorithms.core.hashing import keyed_hash
 from algorithms.core.lists import END
-from algorithms.core.machine import prefetch
 from algorithms.core.table import NO_SLOT, SIZE, HashedIds, Index
 from worker.events import DELETE, FORGET, INSERT, NULL_POINT
 from worker.pipeline.blocks import HAD_TOMBSTONE, NEW, NO_SUBJECT, STAYS_GONE, WAS_LIVE, WAS_READ
 from worker.pipeline.config import NO_WINDOW
-from worker.pipeline.store.heap import Heap, push, remove
-from worker.pipeline.store.subjects import (
+from worker.pipeline.store.indexes import (
+    Heap,
     SubjectIndex,
     add_subject,
     as_former,
     bucket_of,
     is_owner,
+    push,
+    remove,
     remove_subject,
 )
 from worker.pipeline.store.tombstones import (

@@ -1,0 +1,290 @@
+"""What a snapshot tells of the members of a cluster: typical ones, or no more than a crowd."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from algorithms.core.arrays import Array, Ragged, group_of_rows, smallest_by_group
+from algorithms.core.compiled import loop
+from algorithms.core.metric import rough_square
+from algorithms.core.table import PointTable
+
+# Typical members of clusters. Each shard proposes some of each part, and the merge chooses.
+#
+# A part is a set of points that one shard summarises together: a micro-cluster or a k-means cell.
+
+
+_MOST_OVERSAMPLING = 8  # A part's sample is at most this many times its number of examples.
+SAMPLED_POINTS = 50_000  # About how many of a shard's points are read to find examples.
+
+
+@dataclass(frozen=True)
+class PartExamples:
+    """Part i has the next `counts[i]` ids, each with its squared distance from the part's mean."""
+
+    counts: Array
+    ids: Ragged
+    squares: Array
+
+
+def propose_examples(
+    table: PointTable,
+    vectors: Array,
+    slots: Array,
+    parts: Array,
+    means: Array,
+    most: int,
+    half_life_us: int = 0,
+) -> PartExamples:
+    """Up to `most` of the `slots` in each part. Only the vectors of a sample are read.
+
+    The sample goes by rank, so it depends on the live points alone. With a half-life it is a
+    priority sample, in which a point's chance goes with its faded weight.
+    """
+    ranks, count = table.ranks[slots], len(means)
+    keys = ranks.astype(np.float64)
+    if half_life_us:
+        keys = np.log2(keys + 1) - table.times_us[slots] / half_life_us
+    size = min(max(SAMPLED_POINTS // max(count, 1), most), _MOST_OVERSAMPLING * most)
+    sample = smallest_by_group(parts, count, keys, ranks, size)
+    slots, parts = slots[sample.values], group_of_rows(sample)
+    squares = np.empty(len(slots))
+    _measure(vectors, slots.astype(np.int64), means.astype(vectors.dtype), parts, squares)
+    nearest = smallest_by_group(parts, count, squares, np.arange(len(slots)), most)
+    ids = table.ids(slots[nearest.values])
+    return PartExamples(nearest.lengths, ids, squares[nearest.values].astype(np.float32))
+
+
+def choose_examples(
+    proposed: Sequence[PartExamples], means: Array, clusters: Array, centers: Array, most: int
+) -> list[list[str]]:
+    """For each cluster, the ids that are likely to be nearest its centre, nearest first.
+
+    `means` and `clusters` (or -1) are those of all shards' parts. All is in vector space.
+    """
+    if not len(centers):
+        return []
+    counts = np.concatenate([each.counts for each in proposed])
+    squares = np.concatenate([each.squares for each in proposed])
+    squares = squares + np.repeat(((means - centers[clusters]) ** 2).sum(axis=1), counts)
+    rows, offsets = smallest_by_group(
+        np.repeat(clusters, counts), len(centers), squares, np.arange(len(squares)), most
+    )
+    ids = Ragged.joined([each.ids for each in proposed]).take(rows).texts()
+    return [ids[start:end] for start, end in pairwise(offsets.tolist())]
+
+
+@loop
+def _measure(vectors: Array, slots: Array, means: Array, parts: Array, squares: Array) -> None:
+    for row in range(len(slots)):
+        squares[row] = rough_square(vectors[slots[row]], means[parts[row]])
+
+
+# Statistical disclosure control: means that rest on enough subjects, and give none of them away.
+#
+# A mean is suppressed if it has too few subjects. One that is published has the weight of its
+# dominant subjects capped, and is rounded.
+#
+# A part is a set of points that one shard summarises together: a micro-cluster or a k-means cell.
+
+
+_LEAST_POINT_WEIGHT = 0.01  # A lighter point does not count towards `min_subjects`.
+_CAP = 3  # A subject carries at most 1 / min(_CAP, min_subjects) of a published mean.
+_DOMINANT_SHARE = 0.25  # Of what is left of a part's weight without its heavier subjects.
+_LEAST_CAPPED_SHARE = 1e-4  # With less weight left, a capped mean would be mostly rounding error.
+_WEIGHT_UNITS = 2.0**28  # Whole numbers add up to the same in any order.
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class PartSubjects:
+    """The subjects of each part: enough to tell exactly whether any union has `min_subjects`."""
+
+    counts: Array  # Part i has the next `counts[i]` of the `subjects`.
+    subjects: Array  # The hashes of each part's heaviest subjects, up to `min_subjects`.
+    dominant_counts: Array  # Part i has the next `dominant_counts[i]` rows of the fields below.
+    dominant_subjects: Array  # The hashes of the subjects that may need capping.
+    shares: Array  # The subject's share of the part's weight.
+    offsets: Array  # The mean of the subject's points, less the part's mean.
+    variances: Array  # Of the subject's points, about their own mean.
+
+    @classmethod
+    def joined(cls, shards: Sequence["PartSubjects"]) -> "PartSubjects":
+        return cls(
+            *map(np.concatenate, zip(*(vars(each).values() for each in shards), strict=True))
+        )
+
+
+class SafeMeans(NamedTuple):
+    """By group. Only the rows that are `is_safe` may be published."""
+
+    is_safe: Array
+    means: Array
+    variances: Array  # With capped weights, about the mean as it is published.
+    weights: Array
+
+
+def subjects_of_parts(
+    vectors: Array,
+    slots: Array,
+    subjects: Array,
+    weights: Array,
+    parts: Array,
+    means: Array,
+    min_subjects: int,
+) -> PartSubjects:
+    """Each of the `slots` has a subject's hash, a weight of at most 1, and a part or -1."""
+    units, count = np.rint(weights * _WEIGHT_UNITS), len(means)
+    totals = np.bincount(parts + 1, units, count + 1)[1:]
+    rows = np.flatnonzero((parts >= 0) & (units > 0))
+    slots, subjects, units, parts = slots[rows], subjects[rows], units[rows], parts[rows]
+    firsts, pair_of_point = _pairs(parts, subjects)
+    pair_units = np.bincount(pair_of_point, units, len(firsts))
+
+    def heaviest(pair_parts: Array, most: int) -> Ragged:
+        return smallest_by_group(pair_parts, count, -pair_units, subjects[firsts], most)
+
+    is_counted = np.zeros(len(firsts), np.bool_)
+    is_counted[pair_of_point[weights[rows] >= _LEAST_POINT_WEIGHT]] = True
+    counted = heaviest(np.where(is_counted, parts[firsts], -1), min_subjects)
+
+    top = heaviest(parts[firsts], min(_CAP, min_subjects))
+    top_parts, top_units = group_of_rows(top), pair_units[top.values]
+    starts, before = top.offsets[top_parts], np.cumsum(top_units) - top_units
+    left = totals[top_parts] - (before - before[starts])
+    is_dominant = top_units > _DOMINANT_SHARE * left
+    dominant, dominant_parts = top.values[is_dominant], top_parts[is_dominant]
+
+    row_of_pair = np.full(len(firsts), -1)
+    row_of_pair[dominant] = np.arange(len(dominant))
+    offsets, squares = np.zeros((len(dominant), means.shape[1])), np.zeros(len(dominant))
+    anchors = means[dominant_parts].astype(np.float64)
+    shares = units / pair_units[pair_of_point]
+    rows = row_of_pair[pair_of_point]
+    _add_offsets(vectors, slots.astype(np.int64), shares, rows, anchors, offsets, squares)
+    return PartSubjects(
+        counted.lengths,
+        subjects[firsts[counted.values]],
+        np.bincount(dominant_parts, minlength=count),
+        subjects[firsts[dominant]],
+        pair_units[dominant] / totals[dominant_parts],
+        offsets.astype(vectors.dtype),
+        np.maximum(squares - (offsets**2).sum(axis=1), 0),
+    )
+
+
+def safe_means(
+    parts: tuple[Array, Array, Array],
+    subjects: PartSubjects,
+    groups: Array,
+    count: int,
+    min_subjects: int,
+) -> SafeMeans:
+    """The mean of each group of parts. `parts` are their means, variances and weights.
+
+    `groups` has each part's group, or -1.
+    """
+    part_means, part_variances, part_weights = parts
+    of_entry = np.repeat(groups, subjects.counts)
+    distinct = of_entry[_pairs(of_entry, subjects.subjects)[0]]
+    is_safe = np.bincount(distinct + 1, minlength=count + 1)[1:] >= min_subjects
+
+    # A dominant subject's excess is taken off by one more part, of negative weight.
+    weights = _sums(groups, count, part_weights)
+    of_dominant = np.repeat(np.arange(len(groups)), subjects.dominant_counts)
+    excess = _excess(
+        groups[of_dominant],
+        subjects.dominant_subjects,
+        subjects.shares * part_weights[of_dominant],
+        weights,
+        min(_CAP, min_subjects),
+    )
+    groups = np.concatenate([groups, groups[of_dominant]])
+    dominant_means = part_means[of_dominant] + subjects.offsets.astype(np.float64)
+    part_means = np.concatenate([part_means, dominant_means])
+    part_variances = np.concatenate([part_variances, subjects.variances])
+    part_weights = np.concatenate([part_weights, -excess])
+    capped = _sums(groups, count, part_weights)
+    is_safe &= capped > _LEAST_CAPPED_SHARE * weights
+    # Rows of unsafe groups are never used, but must not divide by zero.
+    divisors = np.where(is_safe, capped, 1)
+    means = _sums(groups, count, part_means * part_weights[:, None]) / divisors[:, None]
+
+    def variances_about(centers: Array) -> Array:
+        rows = np.flatnonzero(groups >= 0)
+        squares = ((part_means[rows] - centers[groups[rows]]) ** 2).sum(axis=1)
+        costs = (squares + part_variances[rows]) * part_weights[rows]
+        return np.maximum(np.bincount(groups[rows], costs, count), 0) / divisors
+
+    errors = np.sqrt(variances_about(means) / np.maximum(capped, 1) / means.shape[1])
+    means = _rounded(means, errors[:, None])
+    variances = variances_about(means)
+    return SafeMeans(is_safe, means, _rounded(variances, variances / 16), weights)
+
+
+def _excess(groups: Array, subjects: Array, weights: Array, totals: Array, cap: int) -> Array:
+    """How much of each weight must go for no subject to have over 1 / `cap` of its group."""
+    rows = np.flatnonzero(groups >= 0)
+    firsts, pair_of_row = _pairs(groups[rows], subjects[rows])
+    pair_groups, pair_weights = groups[rows[firsts]], np.bincount(pair_of_row, weights[rows])
+
+    # With the j heaviest subjects capped, each may weigh as much as the rest / (cap - j).
+    top = smallest_by_group(pair_groups, len(totals), -pair_weights, firsts, cap - 1)
+    limits, rest = totals / cap, totals.copy()
+    for place in range(cap - 1):
+        has = np.flatnonzero(top.lengths > place)
+        rest[has] -= pair_weights[top.values[top.offsets[has] + place]]
+        limits[has] = np.minimum(limits[has], rest[has] / (cap - place - 1))
+    excess = np.zeros(len(weights))
+    excess[rows] = (
+        weights[rows] * np.maximum(1 - limits[pair_groups] / pair_weights, 0)[pair_of_row]
+    )
+    return excess
+
+
+def _rounded(values: Array, steps: Array) -> Array:
+    """To multiples of the power of two above each step.
+
+    Exact means that differ by one point, in two models or two snapshots, would give that point by
+    subtraction. Rounded to their standard error they lose nothing that a reader could use.
+    """
+    exponents = np.frexp(steps)[1]
+    return np.where(steps > 0, np.ldexp(np.rint(np.ldexp(values, -exponents)), exponents), values)
+
+
+def _pairs(groups: Array, subjects: Array) -> tuple[Array, Array]:
+    """A row of each distinct pair of a group and a subject's hash, and the pair of each row."""
+    distinct, pair_of_row = np.unique(
+        subjects + groups.astype(np.uint64) * _ODD, return_inverse=True
+    )
+    rows = np.empty(len(distinct), np.int64)
+    rows[pair_of_row] = np.arange(len(groups))
+    return rows, pair_of_row
+
+
+def _sums(groups: Array, count: int, values: Array) -> Array:
+    sums = np.zeros((count + 1, *values.shape[1:]))
+    np.add.at(sums, groups, values)
+    return sums[:count]
+
+
+@loop
+def _add_offsets(
+    vectors: Array,
+    slots: Array,
+    shares: Array,
+    rows: Array,
+    anchors: Array,
+    offsets: Array,
+    squares: Array,
+) -> None:
+    for point in range(len(slots)):
+        row, vector = rows[point], vectors[slots[point]]
+        if row >= 0:
+            for axis in range(len(vector)):
+                offset = vector[axis] - anchors[row, axis]
+                offsets[row, axis] += shares[point] * offset
+                squares[row] += shares[point] * offset**2

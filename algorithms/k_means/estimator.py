@@ -1,0 +1,239 @@
+"""Streaming k-means for use in one process."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from algorithms.core.arrays import Array, Ragged
+from algorithms.core.labels import NO_LABEL
+from algorithms.core.metric import Metric, checked_numbers, nearest
+from algorithms.estimator import Estimator
+from algorithms.k_means.clustering import Clustering, WeightedPoints
+from algorithms.k_means.merge import KMeansAnswer, KMeansLabels, merge_kmeans
+from algorithms.k_means.search import (
+    SearchBudget,
+    check_size,
+    converge,
+    hybrid_budget,
+    local_search,
+    seed_centers,
+    swap_until_stable,
+)
+from algorithms.k_means.shard import KMeansShard
+
+# k-means of an array, for use as a library.
+
+
+METHODS = ("hybrid", "lloyd", "swap", "stable")
+METRICS = ("euclidean", "geo", "cosine")
+# Few points have local optima that swaps rarely leave, and there more starts cost little.
+_SMALL, _SMALL_STARTS = 20_000, 3
+
+
+@dataclass(frozen=True)
+class KMeansFit:
+    """Point i is nearest to `centers[labels[i]]`. `cost` is the weighted sum of their squared
+    distances (for geo, of chords in metres)."""
+
+    centers: Array
+    labels: Array
+    cost: float
+
+
+def kmeans(
+    points: Any,
+    k: int,
+    weights: Any = None,
+    seed: int = 0,
+    *,
+    metric: str = "euclidean",
+    method: str = "hybrid",
+    swap_size: int | None = None,
+    swaps: int | None = None,
+    initial: Any = None,
+) -> KMeansFit:
+    """Find k centres, or one for each position if there are fewer.
+
+    `method` is "hybrid" (swaps, each followed by Lloyd's steps), "lloyd" or "swap" (either alone),
+    or "stable" (every swap is tried until none gains; for small inputs). A swap exchanges up to
+    `swap_size` centres. `swaps` fixes how many are tried, which otherwise end once they stop
+    gaining. `initial` holds k centres to start from, instead of greedy k-means++.
+
+    >>> kmeans([[0, 0], [0, 2], [9, 0], [9, 2]], k=2).cost
+    4.0
+    """
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}")
+    k = checked_count("k", k, least=1)
+    rng = np.random.default_rng(checked_count("seed", seed, least=0))
+    if metric not in METRICS:
+        raise ValueError(f"k-means needs a metric with means: {', '.join(METRICS)}")
+    space = Metric.fitting(metric, _checked_rows("points", points))
+    vectors = _vectors(space, points)
+    weights = _checked_weights(weights, len(vectors))
+    # Only ratios matter to the search, and these cannot overflow.
+    shares = weights / weights.max()
+    counted = shares > 0
+    data = WeightedPoints.of(vectors[counted], shares[counted], space.is_spherical)
+    start = None if initial is None else _checked_start(space, initial, k)
+    k = min(k, len(data.points))
+    budget = _budget(method, data, k, swap_size, swaps)
+    if method == "stable":
+        check_size(len(data.points), k, budget.swap_size)
+
+    if start is not None:
+        starts = [Clustering.around(start, data)]
+    else:
+        is_cheap = method == "hybrid" and swaps is None and data.points.size * k <= _SMALL
+        starts = [seed_centers(data, k, rng) for _ in range(_SMALL_STARTS if is_cheap else 1)]
+    ends = [_improve(data, each, k, method, budget, rng) for each in starts]
+    clustering = min(ends, key=lambda end: end.cost(data))
+
+    weightless = WeightedPoints.of(vectors[~counted], shares[~counted], space.is_spherical)
+    labels = np.empty(len(vectors), np.int64)
+    labels[counted] = clustering.labels
+    labels[~counted] = Clustering.around(clustering.centers, weightless).labels
+    centers = space.coordinates(clustering.centers[:, : space.width].copy())
+    cost = clustering.cost(data) * float(weights.max()) * space.scale**2
+    return KMeansFit(centers, labels, cost)
+
+
+def _improve(
+    data: WeightedPoints,
+    start: Clustering,
+    k: int,
+    method: str,
+    budget: SearchBudget,
+    rng: np.random.Generator,
+) -> Clustering:
+    if method == "stable":
+        return swap_until_stable(data, start, k, budget.swap_size, rng)
+    best = start if method == "lloyd" else local_search(data, start, budget, rng)
+    return best if method == "swap" else converge(data, best, k, rng)
+
+
+def _budget(
+    method: str, data: WeightedPoints, k: int, swap_size: int | None, swaps: int | None
+) -> SearchBudget:
+    alone = SearchBudget(swap_size=1, lloyd_steps=0, patience=20 + 2 * k, swaps=100 + 20 * k)
+    budget = hybrid_budget(data, k) if method == "hybrid" else alone
+    if swap_size is not None:
+        budget = budget._replace(swap_size=checked_count("swap_size", swap_size, least=1))
+    if swaps is not None:
+        swaps = checked_count("swaps", swaps, least=0)
+        budget = budget._replace(swaps=swaps, patience=swaps)
+    return budget
+
+
+def _vectors(metric: Metric, points: Any) -> Array:
+    return metric.vectors(metric.checked(points).values).astype(np.float64)
+
+
+def _checked_start(metric: Metric, initial: Any, k: int) -> Array:
+    centers = _checked_rows("initial", initial)
+    if centers.shape != (k, metric.dimensions):
+        raise ValueError(f"initial must be {k} centres of {metric.dimensions} numbers each")
+    return _vectors(metric, initial)
+
+
+def _checked_rows(name: str, rows: Any) -> Array:
+    checked = checked_numbers(rows, name=name)
+    if checked.ndim != 2 or not checked.size:
+        raise ValueError(f"{name} must be one or more rows of numbers, such as [[0, 1], [2, 3]]")
+    return checked
+
+
+def checked_count(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more")
+    return int(value)
+
+
+def _checked_weights(weights: Any, count: int) -> Array:
+    checked = np.ones(count) if weights is None else checked_numbers(weights, name="weights")
+    if checked.shape != (count,):
+        raise ValueError(f"weights must be a list of {count} numbers, one for each point")
+    if not (np.isfinite(checked).all() and checked.min() >= 0 and checked.max() > 0):
+        raise ValueError("weights must be finite, not negative and not all zero")
+    return checked
+
+
+_NUMBERS_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class KMeansCluster:
+    label: int
+    center: Array
+    size: int
+
+
+class KMeans(Estimator[KMeansAnswer]):
+    """k means of a set of points under inserts and deletes. A point is with its nearest centre.
+
+    >>> model = KMeans(k=2)
+    >>> model.insert(["a", "b", "c", "d"], [[0, 0], [0, 2], [9, 0], [9, 2]])
+    >>> model.delete(["d"])
+    >>> sorted(cluster.center.tolist() for cluster in model.clusters())
+    [[0.0, 1.0], [9.0, 0.0]]
+    """
+
+    def __init__(self, k: int = 20, metric: str = "euclidean", seed: int = 0) -> None:
+        self.k, self.metric, self.seed = k, metric, seed
+        super().__init__()
+
+    def solution(self) -> KMeansAnswer:
+        """The `labels`, `centers` and `cost` that a snapshot would have. It reads no points."""
+        return self._answer()
+
+    def clusters(self) -> list[KMeansCluster]:
+        """In the order of their labels."""
+        answer, members = self._answer(), self._slots_by_label()
+        return [
+            KMeansCluster(label, center, len(members[label]))
+            for label, center in zip(answer.labels.tolist(), answer.centers.copy(), strict=True)
+        ]
+
+    def members(self, label: int) -> list[str]:
+        """The ids in a cluster, in no set order. Raises KeyError if no cluster has the label."""
+        return self._table.ids(self._slots_by_label()[label]).texts()
+
+    def _start_model(self) -> None:
+        checked_count("seed", self.seed, least=0)
+        self._shard = KMeansShard(self._table, checked_count("k", self.k, least=1))
+        self._memory = KMeansLabels()
+        self._members: dict[int, Array] | None = None
+
+    def _solve(self) -> KMeansAnswer:
+        summaries, metric = [self._shard.summarize()], self._table.metric
+        answer = merge_kmeans(summaries, metric, self.k, self.seed, self._memory, self._shard.work)
+        self._memory, self._members = answer.memory, None
+        return answer
+
+    def _predict(self, metric: Metric, points: Ragged) -> Array:
+        answer = self._answer()
+        rows, _ = nearest(metric, Ragged.of_rows(answer.centers), points)
+        return np.append(answer.labels, NO_LABEL)[rows]
+
+    def _labels(self, slots: Array) -> Array:
+        metric, store = self._table.metric, self._table.store
+        batches = np.array_split(slots, len(slots) * metric.width // _NUMBERS_AT_ONCE + 1)
+        return np.concatenate([self._predict(metric, store.read(batch)) for batch in batches])
+
+    def _slots_by_label(self) -> dict[int, Array]:
+        answer = self._answer()
+        if self._members is None:
+            slots = self._table.live_slots()
+            labels = self._labels(slots)
+            self._members = {label: slots[labels == label] for label in answer.labels.tolist()}
+        return self._members
+
+    def _dump(self, slots: Array) -> KMeansLabels:
+        # The centres of an outdated answer may be those of deleted points.
+        return self._answer().memory if len(self._memory.labels) else self._memory
+
+    def _restore(self, slots: Array, dumped: KMeansLabels) -> None:
+        self._shard.apply(slots)
+        self._memory = dumped

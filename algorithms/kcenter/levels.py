@@ -1,0 +1,268 @@
+"""A shard's net: the finest level whose cells fit in a summary."""
+
+import math
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+from algorithms.core.arrays import Array
+from algorithms.core.metric import Metric
+from algorithms.kcenter.cells import Level, ShardPartition, SlotLog, VoronoiCells
+from algorithms.kcenter.repair import LAST_RANK, keeps_centers
+from algorithms.kcenter.space import (
+    ROUNDING_MARGIN,
+    DistanceCache,
+    FarthestFirst,
+    PointSet,
+    is_flat,
+)
+from algorithms.model import Work
+
+# The search for the lowest guess β whose level holds. Only the levels it visits are built.
+
+
+# Thresholds are powers of this ratio. A failed level has more centres than balls of half its
+# threshold can cover. So with a ratio above 2, all levels below a failed one fail too, and every
+# search finds the same boundary.
+LEVEL_RATIO = 2 * ROUNDING_MARGIN**4
+# Lower thresholds square to 0, and no two points are further apart than the highest.
+_LOWEST_EXPONENT, _HIGHEST_EXPONENT = -540, 110
+_MAX_BISECTIONS = 40
+_SPARE_NETS, _SPARE_GUESSES = 1, 4
+
+
+class VisitedLevels(NamedTuple):
+    """All that decided a search, as `repair.keeps_centers` takes it."""
+
+    centers: Array
+    limits: Array
+    max_ranks: Array
+
+
+class LevelSearch:
+    """Searches among levels of at most `capacity` centres each.
+
+    With `has_nets` the levels' cells are used, and otherwise only their centres.
+    """
+
+    def __init__(self, log: SlotLog, capacity: int, has_nets: bool, work: Work) -> None:
+        self.log = log
+        self._capacity = capacity
+        self._has_nets = has_nets
+        self._work = work
+        # By threshold and in order of last use, each with its position in the log.
+        self._levels: dict[float, tuple[Level, int]] = {}
+        self._visited: set[float] = set()
+        self._exponent: int | None = None
+        self.oldest_position = sys.maxsize  # The first change in the log that a level still needs.
+
+    def __len__(self) -> int:
+        return len(self._levels)
+
+    def level(self, threshold: float) -> Level:
+        """The level for `threshold`, brought up to date."""
+        log = self.log
+        level, position = self._levels.pop(threshold, (None, 0))
+        # A small table cannot fill a large level, which takes long to allocate.
+        capacity = min(self._capacity, log.table.capacity)
+        if level is None or not log.holds(position) or level.capacity != capacity:
+            level = Level(threshold, capacity, self._has_nets, self._work)
+            position = log.end
+        level.catch_up(log.table, log.points, log.since(position))
+        self._levels[threshold] = level, log.end
+        self._visited.add(threshold)
+        return level
+
+    def boundary(self) -> tuple[Level | None, Level]:
+        """The highest level that fails and the lowest that holds.
+
+        If the level with threshold 0 holds, the first is None.
+        """
+        if self._exponent is None:
+            if not (exact := self.level(0.0)).has_failed:
+                return None, exact
+            self._exponent = self._first_guess(exact)
+        low, high, stride = self._exponent - 1, self._exponent, 1
+        while not self._fails(low):
+            if not (exact := self.level(0.0)).has_failed:
+                self._exponent = None
+                return None, exact
+            low, high, stride = max(low - stride, _LOWEST_EXPONENT), low, 2 * stride
+        while self._fails(high):
+            low, high, stride = high, min(high + stride, _HIGHEST_EXPONENT), 2 * stride
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if self._fails(middle) else (low, middle)
+        self._exponent = high
+        return self._current(LEVEL_RATIO**low), self._current(LEVEL_RATIO**high)
+
+    def bisect(self, failed: Level, holding: Level, step: float) -> tuple[Level, Level]:
+        """Bisect until the thresholds, in the metric's units, are within a factor `step`.
+
+        Failure is not monotone at this scale, but the path depends only on the live points.
+        """
+        metric = self.log.table.metric
+        for _ in range(_MAX_BISECTIONS):
+            low, high = metric.distance(failed.threshold), metric.distance(holding.threshold)
+            if high <= step * low:
+                break
+            middle = self.level(float(metric.chord(math.sqrt(low) * math.sqrt(high))))
+            failed, holding = (middle, holding) if middle.has_failed else (failed, middle)
+        return failed, holding
+
+    def visited_levels(self) -> VisitedLevels:
+        thresholds, ranks = np.array(sorted(self._visited)), self.log.points.ranks
+        centers = np.full((len(thresholds), self._capacity + 1), -1)
+        for row, threshold in zip(centers, thresholds.tolist(), strict=True):
+            slots = self._levels[threshold][0].first_centers()
+            row[: len(slots)] = slots
+        max_ranks = np.where(centers[:, -1] < 0, np.uint64(LAST_RANK), ranks[centers[:, -1]])
+        return VisitedLevels(centers, thresholds * thresholds, max_ranks)
+
+    def drop_unused_levels(self) -> None:
+        """Drop the levels that the last search did not visit, except the few most recent."""
+        spares = _SPARE_NETS if self._has_nets else _SPARE_GUESSES
+        for threshold in list(self._levels)[: -(len(self._visited) + spares)]:
+            del self._levels[threshold]
+        for threshold, (_, position) in list(self._levels.items()):
+            if not self.log.holds(position):
+                del self._levels[threshold]
+        self._visited.clear()
+        positions = (position for _, position in self._levels.values())
+        self.oldest_position = min(positions, default=sys.maxsize)
+
+    def _fails(self, exponent: int) -> bool:
+        return self._current(LEVEL_RATIO**exponent).has_failed
+
+    def _current(self, threshold: float) -> Level:
+        return self._levels[threshold][0] if threshold in self._visited else self.level(threshold)
+
+    def _first_guess(self, exact: Level) -> int:
+        """Where the boundary would be if the points were spread evenly over a plane."""
+        items = PointSet.at(self.log.points.space, exact.first_centers())
+        spread = math.sqrt(np.median(items.squares_from(0)[1:]) / self._capacity)
+        return round(math.log(spread, LEVEL_RATIO)) if spread else 0
+
+
+# The answer of Chan, Guerquin and Sozio: a level that holds, just above one that fails.
+
+
+# After more changes than this, it is quicker to update the levels than to check that they hold.
+_MAX_CHECKED_CHANGES = 64
+
+
+class LevelClusters:
+    """k clusters whose radius is at most `ratio` times half the gap between k + 1 witnesses."""
+
+    def __init__(self, log: SlotLog, k: int, ratio: float, work: Work) -> None:
+        self.levels = LevelSearch(log, k, False, work)
+        self._log, self._k, self._ratio, self._work = log, k, ratio, work
+        self._cache = DistanceCache() if log.table.metric.has_paths else None
+        self._voronoi: VoronoiCells | None = None
+        self._position = 0  # Of `_voronoi` in the log.
+        self._last: tuple[ShardPartition, VisitedLevels] | None = None
+
+    def oldest_position(self) -> int:
+        """The first change in the log that is still needed. What is too far behind is dropped."""
+        if not self._log.holds(self.levels.oldest_position):
+            self.levels.drop_unused_levels()
+        if not self._log.holds(self._position):
+            self._voronoi = self._last = None
+        oldest = min(self.levels.oldest_position, self._log.end)
+        return oldest if self._voronoi is None else min(oldest, self._position)
+
+    def partition(self) -> ShardPartition:
+        partition = self._with_same_centers()
+        if partition is None:
+            partition = self._search()
+            self.levels.drop_unused_levels()
+        return partition
+
+    def _with_same_centers(self) -> ShardPartition | None:
+        """Most updates change no level's centres. The levels can then catch up on them later."""
+        log, voronoi = self._log, self._voronoi
+        if self._last is None or voronoi is None or not log.holds(self._position):
+            return None
+        (partition, visited), changed = self._last, log.since(self._position)
+        if len(changed) > _MAX_CHECKED_CHANGES or not keeps_centers(log.points, changed, *visited):
+            return None
+        voronoi.reassign(log.points, changed)
+        voronoi.assign_to_nearest(log.points)
+        self._position = log.end
+        radii = voronoi.radii(partition.numbers)
+        if radii.tobytes() != partition.summary.radii.tobytes():
+            partition = partition.with_fields(radii=radii)
+            self._last = partition, visited
+        return partition
+
+    def _search(self) -> ShardPartition:
+        log, self._last = self._log, None
+        failed, holding = self.levels.boundary()
+        if failed is None:
+            holding.assign_to_nearest(log.points)
+            return ShardPartition.of(log.table, holding)
+        failed, holding = self.levels.bisect(failed, holding, self._ratio / 2)
+        centers, witnesses = holding.first_centers(), failed.first_centers()
+        # The level may need fewer than k centres. The witnesses furthest from them fill it up.
+        items = PointSet.at(log.points.space, np.concatenate([centers, witnesses]), self._cache)
+        chosen = FarthestFirst.of(items, np.arange(len(centers)), self._k).chosen
+        partition = ShardPartition.of(log.table, self._assign(holding, items.slots[chosen]))
+        every = np.arange(len(witnesses))
+        gaps = FarthestFirst.of(items.take(len(centers) + every), every, len(every)).gaps
+        items.count_work(self._work)
+        partition = partition.with_fields(
+            witness_ids=log.table.ids(witnesses).texts(), witness_gap=math.sqrt(gaps.min())
+        )
+        self._last = partition, self.levels.visited_levels()
+        return partition
+
+    def _assign(self, holding: Level, centers: Array) -> VoronoiCells:
+        log, voronoi, threshold = self._log, self._voronoi, holding.threshold
+        if voronoi is None or not log.holds(self._position) or not voronoi.can_serve(threshold):
+            voronoi, self._position = VoronoiCells.around(threshold, self._k, self._work), log.end
+        voronoi.catch_up(log.table, log.points, log.since(self._position), centers)
+        voronoi.assign_to_nearest(log.points)
+        self._voronoi, self._position = voronoi, log.end
+        return voronoi
+
+
+_MAX_NET_WIDTH = 64
+# A net's radii are rounded up, so that most updates change nothing in a summary but its sizes.
+_RADIUS_BITS = 7
+
+
+def net_capacity(metric: Metric, k: int, shards: int) -> int:
+    """The most parts that a summary has. Finer parts give better centres, and a slower merge."""
+    if metric.width > _MAX_NET_WIDTH:
+        # A few balls in so many dimensions are hardly smaller than the clusters themselves.
+        return k
+    if not is_flat(metric):
+        return max(min(8 * k, 2048), 2 * k, 64)
+    return max(min(max(64 * k, 200 * max(k, 20) // shards), 8192), 4 * k, 512)
+
+
+def find_net(levels: LevelSearch, k: int, outliers: int) -> Level | None:
+    """The net, or None if leaving out so many points could leave it no more than k cells."""
+    finer, net = levels.boundary()
+    levels.drop_unused_levels()
+    if finer is None:  # Each cell is one position.
+        return net
+    net.assign_to_nearest(levels.log.points)
+    light_cells = 0
+    if outliers:
+        sizes = np.sort(net.sizes(net.numbers()))
+        light_cells = int(np.count_nonzero(sizes.cumsum() <= outliers))
+    return net if len(net) - light_cells > k else None
+
+
+def still_describes(partition: ShardPartition, net: Level) -> bool:
+    """Whether a partition with rounded radii is right but for its sizes."""
+    if partition.cells is not net or partition.revision != net.revision:
+        return False
+    return np.array_equal(partition.summary.radii, rounded_up(net.radii(partition.numbers)))
+
+
+def rounded_up(radii: Array) -> Array:
+    dropped_bits = (1 << (53 - _RADIUS_BITS)) - 1
+    return ((radii.view(np.int64) + dropped_bits) & ~dropped_bits).view(np.float64)
