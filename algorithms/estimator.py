@@ -95,7 +95,8 @@ class Estimator(ABC, Generic[Answer]):
         """The current label of each point of the last batch, or -1 if it is no longer live."""
         if self._last_batch is None:
             raise AttributeError("labels_ needs a batch: call fit, partial_fit or insert first")
-        labels, is_live = np.full(len(self._last_batch), NO_LABEL), self._is_live(self._last_batch)
+        labels = np.full(len(self._last_batch), NO_LABEL)
+        is_live = self._is_live(self._last_batch)
         if is_live.any():
             labels[is_live] = self._labels(self._last_batch[is_live])
         return labels
@@ -108,7 +109,8 @@ class Estimator(ABC, Generic[Answer]):
         known = self.get_params()
         if unknown := params.keys() - known.keys():
             raise ValueError(f"{min(unknown)} is not one of the parameters: {', '.join(known)}")
-        changed, table = type(self)(**known | params), self._table
+        changed = type(self)(**known | params)
+        table = self._table
         if len(slots := table.live_slots()):
             slots = slots[np.lexsort((table.ranks[slots], table.times_us[slots]))]
             values, offsets = table.store.read(slots)
@@ -119,7 +121,8 @@ class Estimator(ABC, Generic[Answer]):
                 values = values[:, ::-1]  # Only geo points are stored with longitude first.
             points = np.split(values, offsets[1:-1]) if table.metric.has_paths else values
             changed._insert(table.ids(slots), points, table.times_us[slots])
-        changed._next_id, changed._columns = self._next_id, self._columns
+        changed._next_id = self._next_id
+        changed._columns = self._columns
         changed._last_batch = self._last_batch_among(slots)
         vars(self).update(vars(changed))
         return self
@@ -141,7 +144,8 @@ class Estimator(ABC, Generic[Answer]):
 
     def __getstate__(self) -> dict[str, Any]:
         """Only the live points. The table's free slots may still hold deleted ones."""
-        table, slots = self._table, self._table.live_slots()
+        table = self._table
+        slots = self._table.live_slots()
         return {
             "params": self.get_params(),
             "dimensions": table.metric.dimensions,
@@ -161,7 +165,8 @@ class Estimator(ABC, Generic[Answer]):
         self._table.store.load(slots, state["points"])
         self._table.times_us[slots] = state["times_us"]
         self._restore(slots, state["model"])
-        self._next_id, self._columns = state["next_id"], state["columns"]
+        self._next_id = state["next_id"]
+        self._columns = state["columns"]
         self._last_batch = state["last_batch"]
 
     def _start(self, metric: Metric) -> None:

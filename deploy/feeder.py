@@ -35,7 +35,8 @@ def places() -> list[tuple[float, float]]:
 
 def events() -> Iterator[dict[str, Any]]:
     """A fifth of the posts follow a trend: one kind in one place, whose hotspot comes and goes."""
-    run, sites = secrets.token_hex(3), places()
+    run = secrets.token_hex(3)
+    sites = places()
     recent: deque[dict[str, Any]] = deque(maxlen=5000)
     for number in itertools.count():
         if number % POSTS_IN_A_TREND == 0:

@@ -43,7 +43,8 @@ def plane(path: Path) -> tuple[Array, Array | None]:
 
 def planted(count: int, clusters: int, dimensions: int) -> tuple[Array, Array]:
     """Vectors about 45° from their cluster's axis, and the clusters, of sizes from 1 to 14."""
-    rng, shares = np.random.default_rng(0), np.geomspace(1, 14, clusters)
+    rng = np.random.default_rng(0)
+    shares = np.geomspace(1, 14, clusters)
     truth = rng.choice(clusters, count, p=shares / shares.sum())
     points = rng.standard_normal((count, dimensions), np.float32)
     return points + rng.standard_normal((clusters, dimensions), np.float32)[truth], truth

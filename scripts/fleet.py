@@ -36,7 +36,8 @@ class Fleet:
         self.inputs = [self.input]
         self.workers: list[WorkerProcess] = []
         self.clients = Clients(Settings(bootstrap=bootstrap, name=self.name))
-        self.admin, self.names = Admin(self.clients), self.clients.names
+        self.admin = Admin(self.clients)
+        self.names = self.clients.names
         self._started = 0
 
     def __enter__(self) -> Self:
@@ -67,7 +68,8 @@ class Fleet:
         return worker.stop()
 
     def stop_all(self) -> list[int]:
-        workers, self.workers = self.workers, []
+        workers = self.workers
+        self.workers = []
         return [worker.stop() for worker in workers]
 
     def command(self, *arguments: object, **changes: object) -> subprocess.CompletedProcess[str]:

@@ -19,20 +19,28 @@ from scripts.baselines.chords import covering_chord
 from scripts.baselines.sliding_kcenter import sliding_centers
 
 GEO = Metric("geo")
-WINDOW, STOPS = 60_000, 30
-K, EPSILON = 20, 0.1
-KS, EPSILONS = (5, 10, 20, 50, 100), (0.1, 0.25, 0.5, 1.0)
+WINDOW = 60_000
+STOPS = 30
+K = 20
+EPSILON = 0.1
+KS = (5, 10, 20, 50, 100)
+EPSILONS = (0.1, 0.25, 0.5, 1.0)
 COLORS = {"Shoal": "#0072b2", "Cohen-Addad, Schwiegelshohn and Sohler (6+ε)": "#d55e00"}
 
 
 def ratios(stream: Array, window: int, k: int, epsilon: float) -> Array:
     """A row for each algorithm in `COLORS`, and a column for each stop."""
-    vectors, ends = GEO.vectors(stream), np.linspace(window, len(stream), STOPS).astype(int)
-    model, ours, bounds, start = KCenter(k, epsilon, GEO.name), [], [], 0
+    vectors = GEO.vectors(stream)
+    ends = np.linspace(window, len(stream), STOPS).astype(int)
+    model = KCenter(k, epsilon, GEO.name)
+    ours = []
+    bounds = []
+    start = 0
     for end in ends.tolist():
         model.insert(range(start, end), stream[start:end])
         model.delete(range(max(start - window, 0), end - window))
-        answer, start = model.solution(), end
+        answer = model.solution()
+        start = end
         ours.append(np.array(answer.center_ids, int))
         bounds.append(answer.lower_bound)
     # A guess that holds covers the window within three times its reach, so no lower one can.
@@ -70,7 +78,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="folder of the public data sets")
     parser.add_argument("plot", type=Path, help="image file to write")
     arguments = parser.parse_args()
-    stream, results = datasets.earthquakes(arguments.data).points, {}
+    stream = datasets.earthquakes(arguments.data).points
+    results = {}
     print("| k | ε | " + " | ".join(f"{name}: median (extremes)" for name in COLORS) + " |")
     print("|---|---|---|---|")
     for k, epsilon in sorted({(k, EPSILON) for k in KS} | {(K, each) for each in EPSILONS}):

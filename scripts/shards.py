@@ -43,11 +43,13 @@ def deal(
     shuffle: bool = False,
 ) -> Dealt[Model]:
     """Give each point to a random shard."""
-    rng, dealt = np.random.default_rng(seed), Dealt[Model]([], [], [])
+    rng = np.random.default_rng(seed)
+    dealt = Dealt[Model]([], [], [])
     order = rng.permutation(len(points)) if shuffle else np.arange(len(points))
     owners = rng.integers(shards, size=len(points))
     for shard in range(shards):
-        table, rows = PointTable(metric, seed), order[owners == shard]
+        table = PointTable(metric, seed)
+        rows = order[owners == shard]
         model = new_model(table)
         slots = table.insert(checked_ids(rows.tolist()), metric.checked(points[rows]))
         model.apply(slots)

@@ -45,7 +45,8 @@ def test_kafka_properties_come_from_the_table_and_from_variables(load):
 def test_a_topics_table_adds_to_the_shared_mapping(load):
     toml = 'id_field = "key"\npoint_field = "at"\n[topic.app.v1]\nlon_field = "x"\nlat_field = "y"'
     settings = load(toml)
-    own, shared = settings.mapping("app.v1"), settings.mapping("other")
+    own = settings.mapping("app.v1")
+    shared = settings.mapping("other")
 
     assert (own.id_field, own.point_field, own.lon_field) == ("key", None, "x")
     assert (shared.point_field, shared.lon_field) == ("at", None)
@@ -93,7 +94,8 @@ def test_lengths():
 
 @pytest.mark.parametrize("name", ["bootstrap.servers", "metadata.broker.list"])
 def test_the_brokers_property_is_a_source_of_bootstrap(load, name):
-    toml, variable = f'[kafka]\n{name} = "file:1"', f"SHOAL_KAFKA_{name.upper().replace('.', '_')}"
+    toml = f'[kafka]\n{name} = "file:1"'
+    variable = f"SHOAL_KAFKA_{name.upper().replace('.', '_')}"
     loaded = [
         load(toml),
         load(toml, bootstrap="flag:1"),

@@ -23,7 +23,9 @@ class AgeGauge(Collector):
         self, name: str, description: str, labels: list[str], now_s: Callable[[], float]
     ) -> None:
         self._now_s = now_s
-        self._name, self._description, self._labels = f"shoal_{name}", description, labels
+        self._name = f"shoal_{name}"
+        self._description = description
+        self._labels = labels
         self._moments: dict[tuple[str, ...], float | None] = {}
 
     def since(self, moment_s: float | None, *labels: object) -> None:
@@ -46,7 +48,9 @@ class Metrics:
         prometheus.disable_created_metrics()
         self.registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=self.registry)
-        counter, gauge, age = self._counter, self._gauge, self._age
+        counter = self._counter
+        gauge = self._gauge
+        age = self._age
 
         self._updates = counter("updates", "Points added to or removed from a model.", "model")
         self._seconds = counter(
@@ -153,7 +157,8 @@ class Metrics:
 
     def report_waiting(self, groups: Iterable[str]) -> None:
         """Set the changed groups that a merge has left unsolved."""
-        since_s, now_s = self._waiting_since_s, self.now_s()
+        since_s = self._waiting_since_s
+        now_s = self.now_s()
         self._waiting_since_s = {group: since_s.get(group, now_s) for group in groups}
         self.groups_waiting.set(len(self._waiting_since_s))
         self._group_wait.since(min(self._waiting_since_s.values(), default=None))
@@ -198,8 +203,10 @@ class Cost:
 @contextmanager
 def charged(metrics: Metrics, model: str, work: Work) -> Iterator[Cost]:
     """Charge what the body does. It sets the cost's `updates` if it makes any."""
-    cost, started = Cost(), time.thread_time()
-    distances, reclusterings = work.distance_evaluations, work.reclusterings
+    cost = Cost()
+    started = time.thread_time()
+    distances = work.distance_evaluations
+    reclusterings = work.reclusterings
     yield cost
     metrics.charge(
         model,

@@ -45,7 +45,8 @@ def serve_probes(address: tuple[str, int], registry: CollectorRegistry, health: 
         stuck = "the loop is stuck" if health.is_stuck else None
         faults = {"/healthz": stuck, "/readyz": stuck or health.not_ready_reason}
         if path not in faults:
-            status, text = "404 Not Found", "not found"
+            status = "404 Not Found"
+            text = "not found"
         else:
             status = "503 Service Unavailable" if faults[path] else "200 OK"
             text = faults[path] or "ok"

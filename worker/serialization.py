@@ -14,7 +14,8 @@ Value = TypeVar("Value")
 def encode_array(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    stored, base = np.ascontiguousarray(value).reshape(-1), 0
+    stored = np.ascontiguousarray(value).reshape(-1)
+    base = 0
     if stored.dtype == np.int64 and len(stored):
         # Offsets and times lie close together, and are most of a block unless they are narrowed.
         base = int(stored.min())

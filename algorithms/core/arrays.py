@@ -27,7 +27,8 @@ def grown(array: Array, length: int, fill: float = 0) -> Array:
 def put_rows(matrix: Array, places: Array, rows: Array) -> None:
     """`matrix[places] = rows`, at which numpy is several times slower."""
     for index, place in enumerate(places):
-        target, source = matrix[place], rows[index]
+        target = matrix[place]
+        source = rows[index]
         for column in range(len(source)):
             target[column] = source[column]
 
@@ -91,7 +92,8 @@ class Ragged(NamedTuple):
         return Ragged.of_lengths(self.values[np.repeat(~mask, lengths)], np.where(mask, 0, lengths))
 
     def texts(self) -> list[str]:
-        data, offsets = self.values.tobytes(), self.offsets.tolist()
+        data = self.values.tobytes()
+        offsets = self.offsets.tolist()
         return [data[offsets[row] : offsets[row + 1]].decode() for row in range(self.size)]
 
 

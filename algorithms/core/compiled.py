@@ -234,7 +234,9 @@ def prefetch(_typing: Any, array: Any, row: Any) -> Any:
         word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
         function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        for_reading, keep_close, is_data = word(0), word(3), word(1)
+        for_reading = word(0)
+        keep_close = word(3)
+        is_data = word(1)
         builder.call(function, [address, for_reading, keep_close, is_data])
 
     return types.void(array, types.int64), generate

@@ -72,10 +72,14 @@ def _absorb(state: _State, word: np.uint64) -> _State:
 @step
 def _round(state: _State) -> _State:
     a, b, c, d = state
-    a, c = a + b, c + d
-    b, d = _rotate(b, 13) ^ a, _rotate(d, 16) ^ c
-    a, c = _rotate(a, 32) + d, c + b
-    b, d = _rotate(b, 17) ^ c, _rotate(d, 21) ^ a
+    a = a + b
+    c = c + d
+    b = _rotate(b, 13) ^ a
+    d = _rotate(d, 16) ^ c
+    a = _rotate(a, 32) + d
+    c = c + b
+    b = _rotate(b, 17) ^ c
+    d = _rotate(d, 21) ^ a
     return a, b, _rotate(c, 32), d
 
 

@@ -17,7 +17,8 @@ def overlap_weights(
     Piece i has the weight `weights[i]`, is now in `clusters[i]` and was under `old_labels[i]`;
     either may be -1.
     """
-    known, span = old_labels >= 0, int(clusters.max(initial=0)) + 2
+    known = old_labels >= 0
+    span = int(clusters.max(initial=0)) + 2
     keys = old_labels[known].astype(np.int64) * span + clusters[known] + 1
     pairs, pair_of_piece = np.unique(keys, return_inverse=True)
     shared = np.bincount(pair_of_piece, weights[known], len(pairs))
@@ -34,12 +35,14 @@ def inherit_labels(
     The heaviest overlaps are served first, so in a split or a merge the heaviest part keeps its
     label.
     """
-    labels, taken = [NO_LABEL] * cluster_count, set()
+    labels = [NO_LABEL] * cluster_count
+    taken = set()
     for cluster, label, _ in overlap_weights(clusters, old_labels, weights):
         if cluster >= 0 and label not in taken and labels[cluster] == NO_LABEL:
             labels[cluster] = label
             taken.add(label)
     for cluster in range(cluster_count):
         if labels[cluster] == NO_LABEL:
-            labels[cluster], next_label = next_label, next_label + 1
+            labels[cluster] = next_label
+            next_label = next_label + 1
     return np.array(labels, np.int64), next_label

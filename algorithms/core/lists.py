@@ -33,7 +33,8 @@ class Lists(NamedTuple):
 def link(lists: Lists, number: _Number, item: int) -> None:
     """Put an item at the front of a list."""
     head = lists.first[number]
-    lists.following[item], lists.preceding[item] = head, END
+    lists.following[item] = head
+    lists.preceding[item] = END
     if head != END:
         lists.preceding[head] = item
     lists.first[number] = item
@@ -41,7 +42,8 @@ def link(lists: Lists, number: _Number, item: int) -> None:
 
 @step
 def unlink(lists: Lists, number: _Number, item: int) -> None:
-    before, after = lists.preceding[item], lists.following[item]
+    before = lists.preceding[item]
+    after = lists.following[item]
     if before == END:
         lists.first[number] = after
     else:

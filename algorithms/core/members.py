@@ -44,13 +44,15 @@ def propose_examples(
     The sample goes by rank, so it depends on the live points alone. With a half-life it is a
     priority sample, in which a point's chance goes with its faded weight.
     """
-    ranks, count = table.ranks[slots], len(means)
+    ranks = table.ranks[slots]
+    count = len(means)
     keys = ranks.astype(np.float64)
     if half_life_us:
         keys = np.log2(keys + 1) - table.times_us[slots] / half_life_us
     size = min(max(SAMPLED_POINTS // max(count, 1), most), _MOST_OVERSAMPLING * most)
     sample = smallest_by_group(parts, count, keys, ranks, size)
-    slots, parts = slots[sample.values], group_of_rows(sample)
+    slots = slots[sample.values]
+    parts = group_of_rows(sample)
     squares = np.empty(len(slots))
     _measure(vectors, slots.astype(np.int64), means.astype(vectors.dtype), parts, squares)
     nearest = smallest_by_group(parts, count, squares, np.arange(len(slots)), most)
@@ -137,10 +139,14 @@ def subjects_of_parts(
     min_subjects: int,
 ) -> PartSubjects:
     """Each of the `slots` has a subject's hash, a weight of at most 1, and a part or -1."""
-    units, count = np.rint(weights * _WEIGHT_UNITS), len(means)
+    units = np.rint(weights * _WEIGHT_UNITS)
+    count = len(means)
     totals = np.bincount(parts + 1, units, count + 1)[1:]
     rows = np.flatnonzero((parts >= 0) & (units > 0))
-    slots, subjects, units, parts = slots[rows], subjects[rows], units[rows], parts[rows]
+    slots = slots[rows]
+    subjects = subjects[rows]
+    units = units[rows]
+    parts = parts[rows]
     firsts, pair_of_point = _pairs(parts, subjects)
     pair_units = np.bincount(pair_of_point, units, len(firsts))
 
@@ -152,15 +158,19 @@ def subjects_of_parts(
     counted = heaviest(np.where(is_counted, parts[firsts], -1), min_subjects)
 
     top = heaviest(parts[firsts], min(_CAP, min_subjects))
-    top_parts, top_units = group_of_rows(top), pair_units[top.values]
-    starts, before = top.offsets[top_parts], np.cumsum(top_units) - top_units
+    top_parts = group_of_rows(top)
+    top_units = pair_units[top.values]
+    starts = top.offsets[top_parts]
+    before = np.cumsum(top_units) - top_units
     left = totals[top_parts] - (before - before[starts])
     is_dominant = top_units > _DOMINANT_SHARE * left
-    dominant, dominant_parts = top.values[is_dominant], top_parts[is_dominant]
+    dominant = top.values[is_dominant]
+    dominant_parts = top_parts[is_dominant]
 
     row_of_pair = np.full(len(firsts), -1)
     row_of_pair[dominant] = np.arange(len(dominant))
-    offsets, squares = np.zeros((len(dominant), means.shape[1])), np.zeros(len(dominant))
+    offsets = np.zeros((len(dominant), means.shape[1]))
+    squares = np.zeros(len(dominant))
     anchors = means[dominant_parts].astype(np.float64)
     shares = units / pair_units[pair_of_point]
     rows = row_of_pair[pair_of_point]
@@ -229,11 +239,13 @@ def _excess(groups: Array, subjects: Array, weights: Array, totals: Array, cap: 
     """How much of each weight must go for no subject to have over 1 / `cap` of its group."""
     rows = np.flatnonzero(groups >= 0)
     firsts, pair_of_row = _pairs(groups[rows], subjects[rows])
-    pair_groups, pair_weights = groups[rows[firsts]], np.bincount(pair_of_row, weights[rows])
+    pair_groups = groups[rows[firsts]]
+    pair_weights = np.bincount(pair_of_row, weights[rows])
 
     # With the j heaviest subjects capped, each may weigh as much as the rest / (cap - j).
     top = smallest_by_group(pair_groups, len(totals), -pair_weights, firsts, cap - 1)
-    limits, rest = totals / cap, totals.copy()
+    limits = totals / cap
+    rest = totals.copy()
     for place in range(cap - 1):
         has = np.flatnonzero(top.lengths > place)
         rest[has] -= pair_weights[top.values[top.offsets[has] + place]]
@@ -282,7 +294,8 @@ def _add_offsets(
     squares: Array,
 ) -> None:
     for point in range(len(slots)):
-        row, vector = rows[point], vectors[slots[point]]
+        row = rows[point]
+        vector = vectors[slots[point]]
         if row >= 0:
             for axis in range(len(vector)):
                 offset = vector[axis] - anchors[row, axis]

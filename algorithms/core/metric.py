@@ -194,7 +194,8 @@ def rough_square(left: Array, right: Array) -> float:
 @loop
 def _embed_places(places: Array, vectors: Array) -> None:
     for row in range(len(places)):
-        longitude, latitude = places[row, 0], places[row, 1]
+        longitude = places[row, 0]
+        latitude = places[row, 1]
         # A pole at any longitude is one position, and so are the longitudes ±180.
         ring = 0.0 if abs(latitude) == 90 else math.cos(math.radians(latitude))
         east = 0.0 if abs(longitude) == 180 else math.sin(math.radians(longitude))
@@ -207,7 +208,8 @@ def _embed_places(places: Array, vectors: Array) -> None:
 def _embed_directions(directions: Array, vectors: Array) -> None:
     for row in range(len(directions)):
         # Dividing by the largest coordinate first makes multiples of one vector equal to the bit.
-        largest, square = 0.0, 0.0
+        largest = 0.0
+        square = 0.0
         for value in directions[row]:
             largest = max(largest, abs(value))
         for value in directions[row]:
@@ -231,7 +233,8 @@ def nearest(metric: Metric, centers: Ragged, points: Ragged) -> tuple[Array, Arr
     Both are valid points in the user's coordinates. A tie goes to the lowest row. With no centres,
     every row is -1 and every distance is infinite.
     """
-    rows, chords = np.full(points.size, -1), np.full(points.size, np.inf)
+    rows = np.full(points.size, -1)
+    chords = np.full(points.size, np.inf)
     if not centers.size or not points.size:
         return rows, chords
     targets = metric.vectors(centers.values).astype(np.float64)
@@ -247,7 +250,8 @@ def nearest(metric: Metric, centers: Ragged, points: Ragged) -> tuple[Array, Arr
         for some in _batches(len(unsure), len(targets)):
             table = scipy.spatial.distance.cdist(vectors[unsure[some]], targets)
             found[unsure[some]] = table.argmin(axis=1)
-        rows[batch], chords[batch] = found, np.linalg.norm(vectors - targets[found], axis=1)
+        rows[batch] = found
+        chords[batch] = np.linalg.norm(vectors - targets[found], axis=1)
     return rows, metric.distance(chords)
 
 
@@ -294,7 +298,8 @@ def _nearest_paths(centers: Ragged, paths: Ragged, rows: Array, chords: Array) -
     directed_hausdorff = scipy.spatial.distance.directed_hausdorff
     for index, box in enumerate(_bounding_boxes(paths)):
         # Two paths are at least as far apart as the matching sides of their bounding boxes.
-        path, bounds = paths.row(index), np.abs(center_boxes - box).max(axis=1)
+        path = paths.row(index)
+        bounds = np.abs(center_boxes - box).max(axis=1)
         for row in np.argsort(bounds, kind="stable"):
             if bounds[row] > chords[index]:
                 break

@@ -42,7 +42,8 @@ def disc(center: Sequence[float], radius_m: float) -> BaseGeometry:
 
 def union_of_discs(centers: Array, radii_m: Array) -> BaseGeometry:
     """Cut at the antimeridian. Discs far from it and from the poles are quickly made 24-gons."""
-    latitudes, angles = np.radians(centers[:, 1:]), radii_m[:, None] / EARTH_RADIUS_M
+    latitudes = np.radians(centers[:, 1:])
+    angles = radii_m[:, None] / EARTH_RADIUS_M
     rims = _rim(latitudes, angles, _FEW_BEARINGS)
     rims[..., 0] += centers[:, :1]
     is_plain = (np.abs(latitudes) + 4 * angles < np.pi / 2)[:, 0]

@@ -40,7 +40,8 @@ class Arena:
 
     def append(self, values: Array) -> int:
         """Copy values into reserved space, and return where they start."""
-        start, self._used = self._used, self._used + len(values)
+        start = self._used
+        self._used = self._used + len(values)
         self.values[start : self._used] = values
         return start
 
@@ -55,7 +56,8 @@ class Arena:
         values = np.zeros((length, *self.values.shape[1:]), self.values.dtype)
         packed = Ragged.of_lengths(values, self.lengths)
         copy_runs(self.values, self.starts, packed)
-        self.values, self.starts = values, packed.offsets[:-1]
+        self.values = values
+        self.starts = packed.offsets[:-1]
 
 
 # Points by slot: as vectors for kernels, and in the user's coordinates for answers.
@@ -91,7 +93,8 @@ class VectorStore:
     def share(self, slot: int, origin: int) -> None:
         """Give `slot` the point that `origin` has."""
         self._fit(np.array([slot]))
-        self.vectors[slot], self._given[slot] = self.vectors[origin], self._given[origin]
+        self.vectors[slot] = self.vectors[origin]
+        self._given[slot] = self._given[origin]
 
     def dump(self, slots: Array) -> list[Array]:
         """Arrays from which `load` makes the same vectors, to the bit."""
@@ -327,10 +330,12 @@ def bucket_of(index: Index, rank: np.uint64) -> np.int64:
 
 @step
 def _has_id(index: Index, slot: int, hashed: HashedIds, row: int) -> bool:
-    start, length = hashed.ids.offsets[row], index.id_lengths[slot]
+    start = hashed.ids.offsets[row]
+    length = index.id_lengths[slot]
     if hashed.ids.offsets[row + 1] - start != length:
         return False
-    stored, sought = index.id_bytes[index.id_starts[slot] :], hashed.ids.values[start:]
+    stored = index.id_bytes[index.id_starts[slot] :]
+    sought = hashed.ids.values[start:]
     difference = 0
     for position in range(length):
         difference |= stored[position] ^ sought[position]

@@ -14,7 +14,8 @@ from algorithms.denstream.density import Density
 from algorithms.denstream.merge import Overlaps
 
 _MINUTE_US = 60_000_000
-_LEAST_HOLD_US, _MOST_HOLD_US = _MINUTE_US // 2, 10 * _MINUTE_US
+_LEAST_HOLD_US = _MINUTE_US // 2
+_MOST_HOLD_US = 10 * _MINUTE_US
 _LEAST_GROWTH_PERIOD_US = 2 * _MINUTE_US
 _MOST_OTHERS = 10_000  # A larger merge or split is told in several changes, so each fits a record.
 
@@ -65,8 +66,11 @@ class ChangeTracker:
     """
 
     def __init__(self, density: Density, last: History | None, clock_us: int, now_us: int) -> None:
-        self._min_weight, self._clock_us, self._now_us = density.min_weight, clock_us, now_us
-        self._is_first, self._last = last is None, last or History(clock_us=clock_us)
+        self._min_weight = density.min_weight
+        self._clock_us = clock_us
+        self._now_us = now_us
+        self._is_first = last is None
+        self._last = last or History(clock_us=clock_us)
         quarter_us = density.half_life_us // 4
         self._hold_until_us = now_us + min(max(quarter_us, _LEAST_HOLD_US), _MOST_HOLD_US)
         self._period = max(quarter_us, _LEAST_GROWTH_PERIOD_US) / _MINUTE_US
@@ -82,7 +86,8 @@ class ChangeTracker:
 
         After a rebuild, a difference from the last weights does not count as growth.
         """
-        old, self._weights = self._last.tracks, weights
+        old = self._last.tracks
+        self._weights = weights
         self._tracks = {label: old[label] for label in weights if label in old}
         for label in [label for label in self._tracks if old[label].held_until_us is not None]:
             self._come_back(label)
@@ -105,7 +110,8 @@ class ChangeTracker:
         return math.expm1(track.log_change / max(track.minutes, least_minutes))
 
     def _add_and_remove(self, overlaps: Overlaps, is_rebuilt: bool) -> None:
-        old, labels = self._last.tracks, [*self._weights, NO_LABEL]
+        old = self._last.tracks
+        labels = [*self._weights, NO_LABEL]
         sources: dict[int, dict[int, float]] = defaultdict(dict)
         targets: dict[int, dict[int, float]] = defaultdict(dict)
         for cluster, old_label, weight in overlap_weights(*overlaps):
@@ -121,7 +127,8 @@ class ChangeTracker:
 
     def _add(self, label: int, sources: dict[int, float]) -> None:
         """`sources` has the weight that the hotspot took from each of those that are still here."""
-        weight, (parent, taken) = self._weights[label], _heaviest(sources)
+        weight = self._weights[label]
+        (parent, taken) = _heaviest(sources)
         if taken >= min(weight / 2, self._min_weight):
             self._tracks[label] = self._tracks[parent]
             self._mark_unstable(label, parent)
@@ -134,7 +141,8 @@ class ChangeTracker:
 
     def _remove(self, label: int, targets: dict[int, float], is_rebuilt: bool) -> None:
         """`targets` has the weight that is left of the hotspot: in each other one, and in noise."""
-        track, left = self._last.tracks[label], sum(targets.values())
+        track = self._last.tracks[label]
+        left = sum(targets.values())
         if left < self._min_weight / 2:
             self._others["ended", label] = []
             return
@@ -173,7 +181,8 @@ class ChangeTracker:
     def _aged(self, is_comparable: bool) -> dict[int, Track]:
         """The tracks with their new weights. A change is spread evenly over the time passed."""
         periods = max(self._clock_us - self._last.clock_us, 0) / _MINUTE_US / self._period
-        kept, gone = math.exp(-periods), -math.expm1(-periods)
+        kept = math.exp(-periods)
+        gone = -math.expm1(-periods)
         share = gone / periods if periods else 1.0
         aged = {}
         for label, track in self._tracks.items():
@@ -182,7 +191,8 @@ class ChangeTracker:
                 change = track.log_change * is_comparable * share
                 aged[label] = track._replace(log_change=change, minutes=gone * self._period)
                 continue
-            log_change, minutes = track.log_change * kept, track.minutes * kept
+            log_change = track.log_change * kept
+            minutes = track.minutes * kept
             if is_comparable and label not in self._regrouped:
                 log_change += math.log(weight / track.weight) * share
                 minutes += gone * self._period

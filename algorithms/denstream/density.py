@@ -10,8 +10,10 @@ from algorithms.denstream.grid import AXES
 
 JOIN_RADII = 2.0  # No point joins a micro-cluster whose centre is more radii away than this.
 SLACK = 1e-9  # Thresholds give way by this share, so that rounding does not decide a tie.
-MIN_RADIUS, MAX_RADIUS = 1e-100, 1e100
-MIN_HALF_LIFE_S, MAX_HALF_LIFE_S = 1e-3, 100 * 366 * 86_400
+MIN_RADIUS = 1e-100
+MAX_RADIUS = 1e100
+MIN_HALF_LIFE_S = 1e-3
+MAX_HALF_LIFE_S = 100 * 366 * 86_400
 MAX_REACH = 10
 SHORT_REACH = 1.5  # Beyond three dimensions, the usual reach often links distinct groups.
 AVERAGE_LINKAGE_DIMENSIONS = 32

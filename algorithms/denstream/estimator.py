@@ -101,7 +101,8 @@ def index_members(
     """Apply a batch that was just applied to the pool."""
     for entry in journal:
         if entry < 0:
-            before, after = index.previous[~entry], index.nexts[~entry]
+            before = index.previous[~entry]
+            after = index.nexts[~entry]
             if after != NONE:
                 index.previous[after] = before
             if before >= 0:
@@ -110,13 +111,16 @@ def index_members(
                 index.firsts[~before] = after
             continue
         row = row_of(pool, handles[entry])
-        index.previous[entry], index.nexts[entry] = entry, NONE
+        index.previous[entry] = entry
+        index.nexts[entry] = NONE
         if row != NONE:
             after = index.firsts[row] if index.handles[row] == handles[entry] else NONE
             if after != NONE:
                 index.previous[after] = entry
-            index.previous[entry], index.nexts[entry] = ~row, after
-            index.firsts[row], index.handles[row] = entry, handles[entry]
+            index.previous[entry] = ~row
+            index.nexts[entry] = after
+            index.firsts[row] = entry
+            index.handles[row] = handles[entry]
 
 
 @loop
@@ -155,8 +159,12 @@ class DenStream(Estimator[DenStreamAnswer]):
         beta: float = Density.beta,
         reach: float = Density.reach,
     ) -> None:
-        self.radius, self.half_life, self.min_weight = radius, half_life, min_weight
-        self.metric, self.beta, self.reach = metric, beta, reach
+        self.radius = radius
+        self.half_life = half_life
+        self.min_weight = min_weight
+        self.metric = metric
+        self.beta = beta
+        self.reach = reach
         self.density = Density(radius, half_life, min_weight, beta, reach)
         super().__init__()
 
@@ -183,7 +191,8 @@ class DenStream(Estimator[DenStreamAnswer]):
         self._memory = DenStreamLabels()
 
     def _solve(self) -> DenStreamAnswer:
-        summaries, metric = [self._shard.summarize()], self._table.metric
+        summaries = [self._shard.summarize()]
+        metric = self._table.metric
         answer = merge_denstream(summaries, metric, self.density, self._memory, self._shard.work)
         self._memory = answer.memory
         return answer
@@ -245,7 +254,8 @@ class _SingleShard(DenStreamShard):
     def _label_rows(self, answer: DenStreamAnswer) -> Array:
         """The label of each row, and a last entry for NONE. Cached until the next update."""
         if self._label_of_row is None:
-            used, metric = self._pool.used_rows, self._table.metric
+            used = self._pool.used_rows
+            metric = self._table.metric
             of_row = self._label_of_row = np.full(len(self._pool.rows) + 1, NO_LABEL)
             of_row[used] = label_members(
                 answer, metric, self._density, 0, self._members_of_rows(used)

@@ -40,8 +40,10 @@ class Grid(NamedTuple):
     @classmethod
     def over(cls, centers: Array, serials: Array, distance: float) -> "Grid":
         """A grid for searches up to `distance`, with no row indexed yet."""
-        cell, limit = 2.001 * float(distance), float(distance) ** 2
-        variances, evaluations = np.zeros(len(centers)), np.zeros(1, np.int64)
+        cell = 2.001 * float(distance)
+        limit = float(distance) ** 2
+        variances = np.zeros(len(centers))
+        evaluations = np.zeros(1, np.int64)
         return cls(centers, serials, variances, *_tables(len(centers)), cell, limit, evaluations)
 
     @classmethod
@@ -89,13 +91,16 @@ def index_row(grid: Grid, row: int, layer: int = 0) -> None:
 def unindex_row(grid: Grid, row: int) -> None:
     if grid.bucket_of_row[row] != NONE:
         unlink(grid.buckets, grid.bucket_of_row[row], row)
-    grid.bucket_of_row[row] = grid.buckets.following[row] = grid.buckets.preceding[row] = NONE
+    grid.bucket_of_row[row] = NONE
+    grid.buckets.following[row] = NONE
+    grid.buckets.preceding[row] = NONE
 
 
 @step
 def find_candidates(grid: Grid, point: Array, layer: int = 0) -> int:
     """Put the rows that may be within the grid's limit in `candidates`, and return how many."""
-    cells, count = _locate(grid, point), 0
+    cells = _locate(grid, point)
+    count = 0
     for corner in range(_CORNERS):
         if _gap(cells, corner) <= grid.limit:
             row = grid.buckets.first[_bucket(grid, cells, corner, layer)]
@@ -112,14 +117,17 @@ def nearest(grid: Grid, point: Array, layer: int = 0) -> tuple[int, float]:
     if len(point) > AXES:
         return _nearest_by_scan(grid, point, layer)
     cells = _locate(grid, point)
-    best, least, evaluations = NONE, grid.limit, 0
+    best = NONE
+    least = grid.limit
+    evaluations = 0
     for corner in range(_CORNERS):
         if _gap(cells, corner) <= least:
             row = grid.buckets.first[_bucket(grid, cells, corner, layer)]
             while row != NONE:
                 square = _short_square(point, grid.centers[row])
                 if _is_nearer(grid, row, square, best, least):
-                    best, least = row, square
+                    best = row
+                    least = square
                 evaluations += 1
                 row = grid.buckets.following[row]
     grid.evaluations[0] += evaluations
@@ -150,21 +158,28 @@ def _find_all(grid: Grid, points: Array, rows: Array) -> None:
 @loop
 def _nearest_by_scan(grid: Grid, point: Array, layer: int) -> tuple[int, float]:
     """Measure one block of axes for all rows, then finish the nearest first to prune the rest."""
-    count, lead, leader = find_candidates(grid, point, layer), _block_length(point), 0
+    count = find_candidates(grid, point, layer)
+    lead = _block_length(point)
+    leader = 0
     for index in range(count):
         row = grid.candidates[index]
         grid.partials[index] = grid.variances[row] + rough_square(point[:lead], grid.centers[row])
         if grid.partials[index] < grid.partials[leader]:
             leader = index
-    best, least = NONE, grid.limit
+    best = NONE
+    least = grid.limit
     for turn in range(count):
         index = leader if turn == 0 else 0 if turn == leader else turn
-        row, square = grid.candidates[index], grid.partials[index]
-        grid.candidates[index], grid.partials[index] = 0, 0.0  # Leave no trace of the point.
+        row = grid.candidates[index]
+        square = grid.partials[index]
+        # Leave no trace of the point.
+        grid.candidates[index] = 0
+        grid.partials[index] = 0.0
         if square <= least:
             square = _finish_square(point, grid.centers[row], lead, square, least)
             if _is_nearer(grid, row, square, best, least):
-                best, least = row, square
+                best = row
+                least = square
     grid.evaluations[0] += count
     return best, least
 
@@ -230,7 +245,8 @@ def _gap(cells: _AxisCells, corner: int) -> float:
 @step
 def _bucket(grid: Grid, cells: _AxisCells, corner: int, layer: int) -> int:
     """A cell's parities are kept out of the hash, so no two corners share a bucket."""
-    key, parities = 0, 0
+    key = 0
+    parities = 0
     for axis in range(AXES):
         cell = cells[axis][1] if corner >> axis & 1 else cells[axis][0]
         key = (key + (cell >> 1)) * 0x2545F4914F6CDD1D

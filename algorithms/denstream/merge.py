@@ -143,12 +143,16 @@ def remember_labels(
     linked: Linked, labelling: Labelling, distance: float, held: Sequence[int] = ()
 ) -> DenStreamLabels:
     """Each label in `held` is no cluster's now, but stays with the parts that had it."""
-    labels, of_part, of_micro = labelling.labels, linked.cluster_of_part, linked.cluster_of_micro
+    labels = labelling.labels
+    of_part = linked.cluster_of_part
+    of_micro = linked.cluster_of_micro
     if held:
-        ordered, old_labels = np.sort(held), labelling.overlaps.old_labels[: len(of_part)]
+        ordered = np.sort(held)
+        old_labels = labelling.overlaps.old_labels[: len(of_part)]
         parts = np.flatnonzero(np.isin(old_labels, ordered) & (linked.micro_of_part != NONE))
         of_part[parts] = len(labels) + np.searchsorted(ordered, old_labels[parts])
-        labels, of_micro = np.concatenate([labels, ordered]), of_micro.copy()
+        labels = np.concatenate([labels, ordered])
+        of_micro = of_micro.copy()
         of_micro[linked.micro_of_part[parts]] = of_part[parts]
     grouped = rows_by_group(of_part, len(labels))
     heaviest_first = (-linked.micro.weights).argsort(kind="stable")
@@ -160,7 +164,9 @@ def remember_labels(
 
 def _overlaps_by_position(linked: Linked, memory: DenStreamLabels, distance: float) -> Overlaps:
     """Each micro-cluster was under the label of the nearest remembered position."""
-    micro, clusters, weights = linked.micro, linked.cluster_of_part, linked.parts.weights
+    micro = linked.micro
+    clusters = linked.cluster_of_part
+    weights = linked.parts.weights
     if not len(memory.positions):
         return Overlaps(clusters, np.full(len(clusters), NO_LABEL), weights)
     positions = memory.positions.astype(micro.centers.dtype)
@@ -192,7 +198,8 @@ def _sample_positions(
     if len(weights) > most:
         steps = np.floor(np.cumsum(shares) * max(most - len(offsets) + 1, 0))
         kept = np.union1d(np.flatnonzero(np.diff(steps, prepend=0)), offsets[offsets < len(means)])
-        means, shares = means[kept], np.add.reduceat(shares, kept)
+        means = means[kept]
+        shares = np.add.reduceat(shares, kept)
         offsets = np.searchsorted(kept, offsets)
     return means.astype(dtype), offsets[1:] - offsets[:-1], shares.astype(np.float32)
 
@@ -263,11 +270,10 @@ def hotspots_of(
     centers = metric.coordinates(sums / totals[:, None])
     if is_listed is not None:
         listed = np.flatnonzero(is_listed[rows])
-        (means, variances, weights), offsets = (
-            micro.take(rows[listed]),
-            listed.searchsorted(offsets),
-        )
-    micro_centers, radii = metric.coordinates(means), metric.distance(np.sqrt(variances))
+        (means, variances, weights) = micro.take(rows[listed])
+        offsets = listed.searchsorted(offsets)
+    micro_centers = metric.coordinates(means)
+    radii = metric.distance(np.sqrt(variances))
     runs = (slice(*bounds) for bounds in pairwise(offsets.tolist()))
     return [
         Hotspot(label, center, total, micro_centers[run], radii[run], weights[run])
@@ -301,7 +307,8 @@ def label_members(
     points of an outlier near a core get that core's label.
     """
     labels = np.append(answer.label_of_part[shard], NO_LABEL)[members.parts]
-    is_outlier, distance = labels == NO_LABEL, match_distance(metric, density)
+    is_outlier = labels == NO_LABEL
+    distance = match_distance(metric, density)
     cores = normalized(answer.core_centers, metric)
     outliers = normalized(members.means[is_outlier], metric)
     labels[is_outlier] = nearest_labels(cores, answer.core_labels, outliers, distance)
@@ -327,7 +334,8 @@ def suppress(
     A hotspot's centre and weight, less those of its listed micro-clusters, give the mean of the
     others. So those are pooled, and the pool counts only if it has enough subjects itself.
     """
-    parts, cluster_of_part = linked.parts, linked.cluster_of_part
+    parts = linked.parts
+    cluster_of_part = linked.cluster_of_part
     micro_count = len(linked.micro.weights)
     micro_of_part = np.where(cluster_of_part == NONE, NONE, linked.micro_of_part)
     listed = safe_means(parts, subjects, micro_of_part, micro_count, min_subjects)

@@ -74,7 +74,8 @@ def normalized(means: Array, metric: Metric) -> Array:
 def _connect(potentials: _Potentials, reach: float, work: Work) -> tuple[Array, Array]:
     """For each micro-cluster, the first core of its cluster or NONE, and whether it is a core."""
     centers = potentials.grid.centers
-    is_core, roots = np.empty(len(centers), np.bool_), np.full(len(centers), NONE)
+    is_core = np.empty(len(centers), np.bool_)
+    roots = np.full(len(centers), NONE)
     _find_cores(potentials, is_core)
     cores = Grid.over(centers, potentials.grid.serials, reach)
     _link_cores(potentials, cores, np.flatnonzero(is_core), roots, np.empty_like(centers[:1]))
@@ -117,7 +118,8 @@ def _link_cores(
     """Link cores within reach if it is dense between them. Each is indexed in `linked`."""
     for core in cores:
         center = linked.centers[core]
-        roots[core] = ours = core
+        roots[core] = core
+        ours = core
         for other in linked.candidates[: find_candidates(linked, center)]:
             theirs = _root(roots, other)
             if theirs == ours:
@@ -149,7 +151,8 @@ def _is_dense_between(
 @loop
 def _is_dense(potentials: _Potentials, place: Array) -> bool:
     """Whether the micro-clusters around a place weigh μ together."""
-    grid, share = potentials.grid, 0.0
+    grid = potentials.grid
+    share = 0.0
     for row in grid.candidates[: find_candidates(grid, place)]:
         square = square_distance(grid, place, row)
         if square < grid.limit:
@@ -207,7 +210,8 @@ def fuse(
 
     Also returns where each part went, or NONE if there was no room for it.
     """
-    most, limits = max_micro_clusters(metric), _FusionLimits.of(metric, density)
+    most = max_micro_clusters(metric)
+    limits = _FusionLimits.of(metric, density)
     fused = MicroClusters(*(np.zeros(part[:most].shape, part.dtype) for part in parts))
     rows = np.arange(len(fused.centers))
     grid = Grid.over(fused.centers, rows, join_distance(metric, limits.variance**0.5))
@@ -228,9 +232,12 @@ def _fuse(
 ) -> int:
     count = 0
     for part in order:
-        center, weight = parts.centers[part], parts.weights[part]
+        center = parts.centers[part]
+        weight = parts.weights[part]
         row, square = nearest(grid, center)
-        is_near, share, variance = False, 1.0, parts.variances[part]
+        is_near = False
+        share = 1.0
+        variance = parts.variances[part]
         if row != NONE:
             is_near = square + variance <= grid.limit
             square = max(square - grid.variances[row], 0.0)
@@ -242,7 +249,9 @@ def _fuse(
             if count == len(fused.weights):
                 targets[part] = NONE
                 continue
-            row, share, variance = count, 1.0, parts.variances[part]
+            row = count
+            share = 1.0
+            variance = parts.variances[part]
             count += 1
         for axis in range(len(center)):
             fused.centers[row, axis] += share * (center[axis] - fused.centers[row, axis])
@@ -303,7 +312,8 @@ def link_summaries(
     """Cluster the summaries, one for each shard in order, as of the newest of their clocks."""
     shards = len(summaries)
     parts = _faded_to_newest_clock(summaries, density)
-    micro, micro_of_part = parts, np.arange(len(parts.weights))
+    micro = parts
+    micro_of_part = np.arange(len(parts.weights))
     omitted = sum(summary.omitted for summary in summaries)
     if shards > 1:
         micro, micro_of_part = fuse(parts, metric, density, work)

@@ -29,7 +29,9 @@ from algorithms.denstream.grid import NONE, Grid, index_row, nearest, unindex_ro
 DIGITS = 3
 DIGIT_BITS = 24  # Leaves a float64 room to add up 2**29 digits exactly.
 _BASE = 2.0**DIGIT_BITS
-_WEIGHT, _SQUARE = -2, -1  # These terms follow those of the axes.
+# These terms follow those of the axes.
+_WEIGHT = -2
+_SQUARE = -1
 # Just off one half, where the means of round numbers fall and rounding would pick the anchor.
 _TO_NEAREST = 0.4990234567890123
 _RESOLUTION = 2.0**-42
@@ -52,7 +54,8 @@ def add(sums: Sums, row: int, point: Array, weight: float, shifts: int) -> None:
 
     The weight's size is from 1 to 2**DIGIT_BITS, as it was `shifts` calls of `shift` ago.
     """
-    digits, anchor = sums.digits[row], sums.anchors[row]
+    digits = sums.digits[row]
+    anchor = sums.anchors[row]
     is_first = total_weight(sums, row) == 0
     weights = _to_digits(weight, shifts)
     square = 0.0
@@ -81,7 +84,8 @@ def total_weight(sums: Sums, row: int) -> float:
 @step
 def describe(sums: Sums, row: int, center: Array) -> float:
     """Write the mean of a row that has weight to `center`, and return its mean square radius."""
-    digits, anchor = sums.digits[row], sums.anchors[row]
+    digits = sums.digits[row]
+    anchor = sums.anchors[row]
     share = 1 / total_weight(sums, row)
     offset_square = 0.0
     for axis in range(len(center)):
@@ -146,7 +150,8 @@ def _translate(digits: Array, axis: int, steps: float, weights: _Digits, linear:
 
 @loop
 def _move_anchor(digits: Array, anchor: Array, axis: int, steps: float) -> None:
-    weights, linear = digits[_WEIGHT], digits[axis]
+    weights = digits[_WEIGHT]
+    linear = digits[axis]
     moved = anchor[axis] + steps
     _translate(
         digits,
@@ -161,7 +166,8 @@ def _move_anchor(digits: Array, anchor: Array, axis: int, steps: float) -> None:
 # A pool of rows, each of which stores one of a shard's micro-clusters.
 
 
-OUTLIER, POTENTIAL = 0, 1
+OUTLIER = 0
+POTENTIAL = 1
 COUNT, NEXT_SERIAL, CLOCK = range(3)
 NO_CLOCK = -(2**63)
 HEADER = np.dtype(
@@ -197,7 +203,8 @@ class MicroClusterPool(NamedTuple):
             centers, np.zeros(capacity, np.int64), join_distance(metric, radius, shards)
         )
         sums = Sums.empty(capacity, metric.width, radius)
-        headers, rows = np.zeros(capacity, HEADER), np.arange(capacity)
+        headers = np.zeros(capacity, HEADER)
+        rows = np.arange(capacity)
         headers["handle"] = rows + (1 << _ROW_BITS)
         counters = np.array([0, 0, NO_CLOCK])
         return cls(grid, sums, headers, rows, counters, uses_average_linkage(metric))
@@ -236,7 +243,8 @@ def open_row(pool: MicroClusterPool) -> int:
     """Start an empty outlier micro-cluster. A row must be free."""
     row = pool.rows[pool.counters[COUNT]]
     header = pool.headers[row]
-    header.position, header.born_us = pool.counters[COUNT], pool.counters[CLOCK]
+    header.position = pool.counters[COUNT]
+    header.born_us = pool.counters[CLOCK]
     pool.grid.serials[row] = pool.counters[NEXT_SERIAL]
     pool.counters[COUNT] += 1
     pool.counters[NEXT_SERIAL] += 1
@@ -266,11 +274,15 @@ def drop(pool: MicroClusterPool, row: int) -> None:
         pool.grid.centers[row, axis] = 0
     pool.grid.variances[row] = 0.0
     header = pool.headers[row]
-    header.weight, header.variance, header.born_us, header.kind = 0.0, 0.0, 0, OUTLIER
+    header.weight = 0.0
+    header.variance = 0.0
+    header.born_us = 0
+    header.kind = OUTLIER
     header.handle += 1 << _ROW_BITS
     pool.counters[COUNT] -= 1
     last = pool.rows[pool.counters[COUNT]]
-    pool.rows[header.position], pool.headers[last].position = last, header.position
+    pool.rows[header.position] = last
+    pool.headers[last].position = header.position
     pool.rows[pool.counters[COUNT]] = row
 
 
@@ -321,7 +333,8 @@ def apply_journal(
         _prefetch_ahead(points, journal, done)
         is_added = journal[done] >= 0
         slot = journal[done] if is_added else ~journal[done]
-        point, time_us = points.vectors[slot], points.times_us[slot]
+        point = points.vectors[slot]
+        time_us = points.times_us[slot]
         clock_us = time_us if is_added else pool.counters[CLOCK]
         if len(clocks_us):
             clock_us = max(clock_us, clocks_us[done])
@@ -433,7 +446,8 @@ def _promote(
     if header.kind == OUTLIER:
         weight = (header.weight + added_weight) / unit_weight(params, pool.counters[CLOCK])
         if weight > params.potential_weight * params.share * (1 + SLACK):
-            header.kind, header.born_us = POTENTIAL, 0
+            header.kind = POTENTIAL
+            header.born_us = 0
 
 
 @loop

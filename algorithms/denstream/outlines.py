@@ -31,13 +31,15 @@ def outline(snapshot: Mapping[str, Any], hotspot: int | Mapping[str, Any]) -> Ba
     section = snapshot["denstream"]
     if not isinstance(hotspot, Mapping):
         hotspot = {each["label"]: each for each in section["clusters"]}[hotspot]
-    micro_clusters, discs = hotspot["micro_clusters"], [*hotspot.get("omitted_discs", ())]
+    micro_clusters = hotspot["micro_clusters"]
+    discs = [*hotspot.get("omitted_discs", ())]
     for each in micro_clusters if micro_clusters or discs else [hotspot]:
         if "center" not in each:
             raise ValueError("the snapshot has no centres: set vectors to json or base64")
         disc_radius = _disc_radii(each.get("radius", section["radius"]), section["radius"])
         discs.append([*read_center(each["center"], metric), disc_radius])
-    centers, radii = np.array(discs)[:, :2], np.array(discs)[:, 2]
+    centers = np.array(discs)[:, :2]
+    radii = np.array(discs)[:, 2]
     if metric.is_geo:
         return union_of_discs(centers, radii)
     circles = shapely.buffer(shapely.points(centers), radii, quad_segs=6)
@@ -64,7 +66,8 @@ def covering_discs(
     A hotspot gets one for each cell of a grid, which is coarsened until they are at most `most`,
     or one each. `hotspots` has each micro-cluster's number.
     """
-    vectors, side = metric.vectors(centers), float(metric.chord(radius))
+    vectors = metric.vectors(centers)
+    side = float(metric.chord(radius))
     vectors_from_corner = vectors - vectors.min(axis=0)
     while True:
         cells = np.column_stack([hotspots, np.floor(vectors_from_corner / side)])
@@ -74,7 +77,8 @@ def covering_discs(
         if len(starts) <= most or not cells[:, 1:].any():
             break
         side *= 2
-    vectors, counts = vectors[order], np.diff(starts, append=len(order))
+    vectors = vectors[order]
+    counts = np.diff(starts, append=len(order))
     unit = math.degrees(radius / EARTH_RADIUS_M) if metric.is_geo else radius
     middles = metric.coordinates(np.add.reduceat(vectors, starts) / counts[:, None])
     middles = middles.round(1 - math.floor(math.log10(unit)))

@@ -53,7 +53,9 @@ class DenStreamShard:
         if not isinstance(table.store, VectorStore):
             raise ValueError("DenStream needs the metric geo, euclidean or cosine")
         self.work = Work()
-        self._table, self._store, self._density = table, table.store, density
+        self._table = table
+        self._store = table.store
+        self._density = density
         self._max_summarized = max_summarized(table.metric, shards)
         radius = float(table.metric.chord(density.radius)) * (1 + SLACK)
         self._params = online.OnlineParameters(
@@ -110,7 +112,8 @@ class DenStreamShard:
             online.advance(self._pool, self._params, clock_us)
 
     def summarize(self) -> DenStreamSummary:
-        pool, params = self._pool, self._params
+        pool = self._pool
+        params = self._params
         unit = online.unit_weight(params, self.clock_us or 0)
         least = params.potential_weight * params.share * unit * (1 - SLACK)
         eligible = np.flatnonzero(pool.headers["weight"] >= least)
@@ -152,11 +155,13 @@ class DenStreamShard:
         """Begin to restore a fresh model. It is ready once all its points are adopted."""
         count = len(state.serials)
         pool = self._pool = self._pool.with_capacity(max(count, _FIRST_CAPACITY))
-        pool.counters[COUNT], pool.counters[NEXT_SERIAL] = count, state.next_serial
+        pool.counters[COUNT] = count
+        pool.counters[NEXT_SERIAL] = state.next_serial
         pool.counters[CLOCK] = NO_CLOCK if state.clock_us is None else state.clock_us
         pool.grid.serials[:count] = state.serials
         headers = pool.headers[:count]
-        headers["kind"], headers["born_us"] = state.is_potential, state.born_us
+        headers["kind"] = state.is_potential
+        headers["born_us"] = state.born_us
         headers["position"] = np.arange(count)
 
     def adopt(self, slots: Array, memberships: Array) -> None:
@@ -204,7 +209,8 @@ class DenStreamShard:
         return online.SlotColumns(self._store.vectors, self._table.times_us, self._handles)
 
     def _grow_or_evict(self) -> None:
-        capacity, most = len(self._pool.rows), max_micro_clusters(self._table.metric)
+        capacity = len(self._pool.rows)
+        most = max_micro_clusters(self._table.metric)
         if capacity < most:
             self._pool = self._pool.with_capacity(min(2 * capacity, most))
         else:
@@ -217,7 +223,8 @@ class DenStreamShard:
             return rows
         weights = self._pool.headers["weight"][rows]
         least = np.partition(weights, -count)[-count]
-        heavier, equal = rows[weights > least], rows[weights == least]
+        heavier = rows[weights > least]
+        equal = rows[weights == least]
         wanted = count - len(heavier)
         newest = np.argpartition(self._pool.grid.serials[equal], -wanted)[-wanted:]
         return np.concatenate([heavier, equal[newest]])

@@ -52,7 +52,9 @@ _NEIGHBOURS = 10
 _GAIN_OF_HALVING = 1.1
 _NEARLY_AS_GOOD_CUT = 0.95
 _REACH = 0.7  # Links the micro-clusters that share a topic. Longer links chain topics together.
-_LEAST_CUT_WEIGHT, _MOST_WEIGHT = 3, 10  # In sampled points.
+# In sampled points.
+_LEAST_CUT_WEIGHT = 3
+_MOST_WEIGHT = 10
 _DUPLICATE_RADIUS = 0.4  # As a share of the radius of unrelated points.
 _DUPLICATE_REACH = 1.25  # Links the variants of one text.
 
@@ -102,7 +104,8 @@ def _pair_variances(vectors: Array) -> Array:
 
 def _scores(tree: Array, variances: Array, unrelated: float) -> Array:
     """The score after each number of merges, from none to all but the last."""
-    size, heights = len(variances), tree[:, 2]
+    size = len(variances)
+    heights = tree[:, 2]
     count = min(_NEIGHBOURS + 1, size)
     starts = np.arange(size).repeat(count)
     ends = np.concatenate([np.argpartition(row, count - 1)[:count].copy() for row in variances])
@@ -112,7 +115,8 @@ def _scores(tree: Array, variances: Array, unrelated: float) -> Array:
     if not weights.any():
         return np.eye(1, size - 1)[0]
 
-    low, high = np.minimum(starts, ends), np.maximum(starts, ends)
+    low = np.minimum(starts, ends)
+    high = np.maximum(starts, ends)
     joined_at = scipy.cluster.hierarchy.cophenet(tree)[
         size * low - low * (low + 1) // 2 + high - low - 1
     ]
@@ -171,7 +175,8 @@ class _Trials:
     def __init__(
         self, metric: Metric, points: Array, plan: _SearchPlan, rng: np.random.Generator
     ) -> None:
-        self._plan, self._rng = plan, rng
+        self._plan = plan
+        self._rng = rng
         self._last_labels: dict[tuple[float, int], Array] = {}
         self._table = PointTable(metric, seed=0)
         rows = metric.checked(points)
@@ -194,13 +199,16 @@ class _Trials:
 
     def _try(self, radius: float) -> tuple[list[float], list[Fit]]:
         """Stream the points in a new order, and score each weight and reach on the result."""
-        metric, plan = self._table.metric, self._plan
+        metric = self._table.metric
+        plan = self._plan
         shard = DenStreamShard(self._table, Density(radius, None, plan.weights[0]), shards=1)
         shard.apply(self._rng.permutation(self._slots))
         summary = shard.summarize()
-        weights, parts = summary.weights, shard.parts(self._slots[:_NODES])
+        weights = summary.weights
+        parts = shard.parts(self._slots[:_NODES])
         micro = MicroClusters(summary.centers, summary.variances, weights)
-        scores, outcomes = [], []
+        scores = []
+        outcomes = []
         for reach, weight in product(plan.reaches, plan.weights):
             density = Density(radius, None, weight, reach=reach)
             count, clusters, _ = cluster(micro, metric, density, shard.work)
@@ -274,7 +282,8 @@ def suggest_density(metric: Metric, points: Array, total: int, seed: int) -> Sug
         radius = 100.0 if metric.is_geo else 0.1 if metric.is_spherical else 1.0
         reason = "a placeholder, as the sample has fewer than two positions"
         return SuggestedDensity(radius, Density.min_weight, reason, "the default")
-    density, total = fit.density, max(total, fit.points)
+    density = fit.density
+    total = max(total, fit.points)
     weight = max(density.min_weight * total / fit.points, _LEAST_WEIGHT)
     return SuggestedDensity(
         density.radius,

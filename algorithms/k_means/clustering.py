@@ -36,13 +36,15 @@ def move_to_nearer(
         gather(points, some, origin, block, lengths)
         estimates = block[: len(some)] @ offsets.T
         estimates += center_lengths
-        likeliest, own = estimates.argmin(axis=1), lengths * shrink
+        likeliest = estimates.argmin(axis=1)
+        own = lengths * shrink
         _measure(points, some, centers, candidates, labels, squares, estimates, likeliest, own)
 
 
 def rounding_margins(vectors: Array) -> tuple[np.floating, np.floating]:
     """A factor and a deduction for squared lengths, so that an estimate is never too high."""
-    digits, terms = np.finfo(vectors.dtype), 2 * (vectors.shape[1] + 8)
+    digits = np.finfo(vectors.dtype)
+    terms = 2 * (vectors.shape[1] + 8)
     return 1 - terms * digits.eps, terms * digits.tiny
 
 
@@ -50,7 +52,9 @@ def rounding_margins(vectors: Array) -> tuple[np.floating, np.floating]:
 def gather(vectors: Array, rows: Array, origin: Array, block: Array, lengths: Array) -> None:
     """Fill `block` with the offsets of `rows` from `origin`, and `lengths` with their squares."""
     for index, row in enumerate(rows):
-        vector, offsets, length = vectors[row], block[index], vectors.dtype.type(0)
+        vector = vectors[row]
+        offsets = block[index]
+        length = vectors.dtype.type(0)
         for axis in range(len(origin)):
             offset = vector[axis] - origin[axis]
             offsets[axis] = offset
@@ -80,7 +84,9 @@ def _measure(
     lengths: Array,
 ) -> None:
     for index, row in enumerate(rows):
-        own, first, length = estimates[index], likeliest[index], np.float64(lengths[index])
+        own = estimates[index]
+        first = likeliest[index]
+        length = np.float64(lengths[index])
         if own[first] + length > squares[row]:
             continue
         distance = wide_square(points[row], centers[candidates[first]])
@@ -90,7 +96,8 @@ def _measure(
                 center = candidates[column]
                 exact = distance if column == first else wide_square(points[row], centers[center])
                 if exact < squares[row] or (exact == squares[row] and center < labels[row]):
-                    labels[row], squares[row] = center, exact
+                    labels[row] = center
+                    squares[row] = exact
 
 
 NARROW = 3
@@ -154,10 +161,13 @@ def padded(vectors: Array) -> Array:
 @step
 def square(left: Array, row: int, right: Array, other: int) -> float:
     """The squared distance from `left[row]` to `right[other]`."""
-    i, j = np.uint64(row), np.uint64(other)
+    i = np.uint64(row)
+    j = np.uint64(other)
     if left.shape[1] != NARROW:
         return wide_square(left[i], right[j])
-    x, y, z = left[i, 0] - right[j, 0], left[i, 1] - right[j, 1], left[i, 2] - right[j, 2]
+    x = left[i, 0] - right[j, 0]
+    y = left[i, 1] - right[j, 1]
+    z = left[i, 2] - right[j, 2]
     return x * x + y * y + z * z
 
 
@@ -178,12 +188,15 @@ def _assign(data: WeightedPoints, clustering: Clustering) -> None:
     centers, labels, squares = clustering
     for point in range(len(labels)):
         if labels[point] == UNASSIGNED:
-            nearest, least = 0, np.inf
+            nearest = 0
+            least = np.inf
             for center in range(len(centers)):
                 distance = square(data.points, point, centers, center)
                 if distance < least:
-                    nearest, least = center, distance
-            labels[point], squares[point] = nearest, least
+                    nearest = center
+                    least = distance
+            labels[point] = nearest
+            squares[point] = least
             data.evaluations[0] += len(centers)
 
 

@@ -29,7 +29,8 @@ from algorithms.k_means.shard import KMeansShard
 METHODS = ("hybrid", "lloyd", "swap", "stable")
 METRICS = ("euclidean", "geo", "cosine")
 # Few points have local optima that swaps rarely leave, and there more starts cost little.
-_SMALL, _SMALL_STARTS = 20_000, 3
+_SMALL = 20_000
+_SMALL_STARTS = 3
 
 
 @dataclass(frozen=True)
@@ -181,7 +182,9 @@ class KMeans(Estimator[KMeansAnswer]):
     """
 
     def __init__(self, k: int = 20, metric: str = "euclidean", seed: int = 0) -> None:
-        self.k, self.metric, self.seed = k, metric, seed
+        self.k = k
+        self.metric = metric
+        self.seed = seed
         super().__init__()
 
     def solution(self) -> KMeansAnswer:
@@ -190,7 +193,8 @@ class KMeans(Estimator[KMeansAnswer]):
 
     def clusters(self) -> list[KMeansCluster]:
         """In the order of their labels."""
-        answer, members = self._answer(), self._slots_by_label()
+        answer = self._answer()
+        members = self._slots_by_label()
         return [
             KMeansCluster(label, center, len(members[label]))
             for label, center in zip(answer.labels.tolist(), answer.centers.copy(), strict=True)
@@ -207,9 +211,11 @@ class KMeans(Estimator[KMeansAnswer]):
         self._members: dict[int, Array] | None = None
 
     def _solve(self) -> KMeansAnswer:
-        summaries, metric = [self._shard.summarize()], self._table.metric
+        summaries = [self._shard.summarize()]
+        metric = self._table.metric
         answer = merge_kmeans(summaries, metric, self.k, self.seed, self._memory, self._shard.work)
-        self._memory, self._members = answer.memory, None
+        self._memory = answer.memory
+        self._members = None
         return answer
 
     def _predict(self, metric: Metric, points: Ragged) -> Array:
@@ -218,7 +224,8 @@ class KMeans(Estimator[KMeansAnswer]):
         return np.append(answer.labels, NO_LABEL)[rows]
 
     def _labels(self, slots: Array) -> Array:
-        metric, store = self._table.metric, self._table.store
+        metric = self._table.metric
+        store = self._table.store
         batches = np.array_split(slots, len(slots) * metric.width // _NUMBERS_AT_ONCE + 1)
         return np.concatenate([self._predict(metric, store.read(batch)) for batch in batches])
 

@@ -29,7 +29,8 @@ def run_wide_lloyd(
 ) -> None:
     """Each step measures only the pairs of a point and a centre that a moved centre affects."""
     centers, labels, squares = clustering
-    changed, cost = clustering.used(), clustering.cost(data)
+    changed = clustering.used()
+    cost = clustering.cost(data)
     for _ in range(steps):
         rows = np.flatnonzero(changed[labels])
         targets, masses = means_of(data, labels, len(centers), rows)
@@ -38,22 +39,26 @@ def run_wide_lloyd(
         moved = (masses > 0) & (targets != centers).any(axis=1)
         if not moved.any():
             break
-        centers[moved], before = targets[moved], labels.copy()
+        centers[moved] = targets[moved]
+        before = labels.copy()
         others = np.flatnonzero(~moved[labels])
         labels[moved[labels]] = UNASSIGNED
         assign(data, clustering)
         move_to_nearer(data.points, others, centers, np.flatnonzero(moved), labels, squares)
         data.evaluations[0] += len(others) * moved.sum()
         changed[:] = False
-        changed[before[before != labels]] = changed[labels[before != labels]] = True
-        last_cost, cost = cost, clustering.cost(data)
+        changed[before[before != labels]] = True
+        changed[labels[before != labels]] = True
+        last_cost = cost
+        cost = clustering.cost(data)
         if tolerance and last_cost - cost < tolerance * cost:
             break
 
 
 def means_of(data: WeightedPoints, labels: Array, k: int, rows: Array) -> tuple[Array, Array]:
     """The mean and the weight of each cluster's points among `rows`. Zeros if it has none."""
-    means, masses = np.zeros((k, data.points.shape[1])), np.zeros(k)
+    means = np.zeros((k, data.points.shape[1]))
+    masses = np.zeros(k)
     _average(data, labels, rows, np.empty(k, np.int64), means, masses)
     return means, masses
 
@@ -70,16 +75,20 @@ def _average(
 ) -> None:
     """Sums are of offsets from a cluster's first point, as sums of coordinates would cancel."""
     for row in rows:
-        label, weight = labels[row], data.weights[row]
+        label = labels[row]
+        weight = data.weights[row]
         if masses[label] == 0:
             firsts[label] = row
         masses[label] += weight
-        total, vector, first = means[label], data.points[row], data.points[firsts[label]]
+        total = means[label]
+        vector = data.points[row]
+        first = data.points[firsts[label]]
         for axis in range(len(total)):
             total[axis] += weight * (np.float64(vector[axis]) - np.float64(first[axis]))
     for label, mass in enumerate(masses):
         if mass > 0:
-            mean, first = means[label], data.points[firsts[label]]
+            mean = means[label]
+            first = data.points[firsts[label]]
             for axis in range(len(mean)):
                 mean[axis] = first[axis] + mean[axis] / mass
 
@@ -140,12 +149,14 @@ def _iterate(
     steps: int,
     tolerance: float,
 ) -> None:
-    centers, k = clustering.centers, len(clustering.centers)
+    centers = clustering.centers
+    k = len(clustering.centers)
     cost = 0.0
     for point in range(len(data.weights)):
         cost += data.weights[point] * clustering.squares[point]
     for _ in range(steps):
-        moves, gain = 0, 0.0
+        moves = 0
+        gain = 0.0
         for center in range(k):
             shift = _recentre(centers[center], members, center, data.on_sphere)
             if shift > 0:
@@ -156,13 +167,15 @@ def _iterate(
         for center in range(k):
             has_moved = passed < moves and moved[passed] == center
             passed += has_moved
-            count, reach = 0, 4 * members.radii[center]
+            count = 0
+            reach = 4 * members.radii[center]
             # A centre that stood still can only lose points to one that moved.
             for index in range(k if has_moved else moves):
                 neighbour = index if has_moved else moved[index]
                 gap = square(centers, center, centers, neighbour)
                 if gap < reach and neighbour != center:
-                    neighbours.centers[count], neighbours.gaps[count] = neighbour, gap
+                    neighbours.centers[count] = neighbour
+                    neighbours.gaps[count] = gap
                     count += 1
             data.evaluations[0] += k if has_moved else moves
             if has_moved or count:
@@ -176,7 +189,8 @@ def _iterate(
 @step
 def _recentre(position: Array, members: ClusterLists, center: int, on_sphere: bool) -> float:
     """Move a centre to its best place, and return the square of how far that was."""
-    offset_sum, mass = members.offset_sums[center], members.masses[center]
+    offset_sum = members.offset_sums[center]
+    mass = members.masses[center]
     if members.first[center] == END or mass <= 0:
         return 0.0
     shrink = 1.0
@@ -186,7 +200,8 @@ def _recentre(position: Array, members: ClusterLists, center: int, on_sphere: bo
             length += (position[axis] + offset_sum[axis] / mass) ** 2
         if length == 0:
             # The points cancel, and every direction costs the same.
-            offset_sum[0], length = offset_sum[0] + mass, 1.0
+            offset_sum[0] = offset_sum[0] + mass
+            length = 1.0
         if abs(length - 1) > _ROUNDING:
             shrink = 1 / math.sqrt(length)
     shift = 0.0
@@ -211,16 +226,21 @@ def _reassign(
     neighbours: Neighbours,
 ) -> float:
     """Give each point of one cluster to its nearest centre, and return what that gains."""
-    points, centers = data.points, clustering.centers
+    points = data.points
+    centers = clustering.centers
     least_gap = np.inf
     for gap in neighbours.gaps:
         least_gap = min(least_gap, gap)
-    gain, radius, evaluations = 0.0, 0.0, 0
-    previous, point = END, members.first[center]
+    gain = 0.0
+    radius = 0.0
+    evaluations = 0
+    previous = END
+    point = members.first[center]
     while point != END:
         following = members.following[point]
         own = square(points, point, centers, center)
-        nearest, least = center, own
+        nearest = center
+        least = own
         evaluations += 1
         if 4 * own > least_gap:
             for index in range(len(neighbours.gaps)):
@@ -232,7 +252,8 @@ def _reassign(
                     evaluations += 1
         clustering.squares[point] = least
         if nearest == center:
-            previous, radius = point, max(radius, own)
+            previous = point
+            radius = max(radius, own)
         else:
             if previous == END:
                 members.first[center] = following
@@ -263,10 +284,8 @@ def _add_weight(
 ) -> None:
     center = clustering.labels[point]
     members.masses[center] += weight
-    offset_sum, vector, position = (
-        members.offset_sums[center],
-        data.points[point],
-        clustering.centers[center],
-    )
+    offset_sum = members.offset_sums[center]
+    vector = data.points[point]
+    position = clustering.centers[center]
     for axis in range(len(offset_sum)):
         offset_sum[axis] += weight * (vector[axis] - position[axis])

@@ -39,7 +39,8 @@ class AssignmentCache:
     def keep(self, summaries: Sequence[KMeansSummary], clustering: Clustering) -> None:
         centroids = [summary.centroids for summary in summaries]
         edges = np.cumsum([len(each) for each in centroids])[:-1]
-        labels, squares = np.split(clustering.labels, edges), np.split(clustering.squares, edges)
+        labels = np.split(clustering.labels, edges)
+        squares = np.split(clustering.squares, edges)
         self._centers = clustering.centers
         self._shards = list(zip(centroids, labels, squares, strict=True))
 
@@ -49,12 +50,14 @@ class AssignmentCache:
         """The same as `Clustering.around`, where `data` has the cells of `summaries`."""
         if len(summaries) != len(self._shards) or not np.array_equal(centers, self._centers):
             return Clustering.around(centers, data)
-        size, start = len(data.points), 0
+        size = len(data.points)
+        start = 0
         clustering = Clustering(self._centers.copy(), np.full(size, UNASSIGNED), np.zeros(size))
         for summary, (centroids, labels, squares) in zip(summaries, self._shards, strict=True):
             cells = slice(start, start := start + len(summary.centroids))
             if summary.centroids is centroids or np.array_equal(summary.centroids, centroids):
-                clustering.labels[cells], clustering.squares[cells] = labels, squares
+                clustering.labels[cells] = labels
+                clustering.squares[cells] = squares
         assign(data, clustering)
         return clustering
 
@@ -113,10 +116,12 @@ def _inherited(
     balls, or a new cluster could take the label of one that is gone.
     """
     _, balls, squares = last
-    k, old_k = len(clustering.centers), len(memory.labels)
+    k = len(clustering.centers)
+    old_k = len(memory.labels)
     inside = cells.weights * (np.sqrt(squares) <= memory.radii[balls])
     overlaps = np.bincount(clustering.labels * old_k + balls, inside, k * old_k).reshape(k, old_k)
-    clusters, best = np.arange(k), overlaps.argmax(axis=1)
+    clusters = np.arange(k)
+    best = overlaps.argmax(axis=1)
     is_mutual = (overlaps.argmax(axis=0)[best] == clusters) & (overlaps[clusters, best] > 0)
     return np.where(is_mutual, memory.labels[best], NO_LABEL)
 
@@ -180,24 +185,33 @@ def _empty_leaves(data: WeightedPoints, limit: int) -> KdLeaves:
 @loop
 def _divide(data: WeightedPoints, leaves: KdLeaves) -> int:
     """Repeatedly split the leaf of largest spread at its mean. Return the number of leaves."""
-    order, count = leaves.order, signed(1)
+    order = leaves.order
+    count = signed(1)
     leaves.ends[0] = len(order)
     _measure(data, leaves, count - 1)
     while count < len(leaves.starts):
-        widest, largest = signed(0), 0.0
+        widest = signed(0)
+        largest = 0.0
         for leaf in range(count):
             if leaves.spreads[leaf] > largest:
-                widest, largest = leaf, leaves.spreads[leaf]
+                widest = leaf
+                largest = leaves.spreads[leaf]
         if largest == 0:
             break
-        start, end, axis = leaves.starts[widest], leaves.ends[widest], leaves.axes[widest]
-        middle, mean = start, leaves.means[widest, axis]
+        start = leaves.starts[widest]
+        end = leaves.ends[widest]
+        axis = leaves.axes[widest]
+        middle = start
+        mean = leaves.means[widest, axis]
         for index in range(start, end):
             point = order[index]
-            order[index], order[middle] = order[middle], point
+            order[index] = order[middle]
+            order[middle] = point
             middle += data.points[point, axis] < mean
         if start < middle < end:
-            leaves.ends[widest], leaves.starts[count], leaves.ends[count] = middle, middle, end
+            leaves.ends[widest] = middle
+            leaves.starts[count] = middle
+            leaves.ends[count] = end
             _measure(data, leaves, widest)
             _measure(data, leaves, count)
             count += 1
@@ -209,28 +223,34 @@ def _divide(data: WeightedPoints, leaves: KdLeaves) -> int:
 @loop
 def _measure(data: WeightedPoints, leaves: KdLeaves, leaf: int) -> None:
     _average(data, leaves, leaf)
-    mean, spreads = leaves.means[leaf], leaves.scratch
+    mean = leaves.means[leaf]
+    spreads = leaves.scratch
     for axis in range(len(mean)):
         spreads[axis] = 0
     for point in leaves.order[leaves.starts[leaf] : leaves.ends[leaf]]:
-        vector, weight = data.points[point], data.weights[point]
+        vector = data.points[point]
+        weight = data.weights[point]
         for axis in range(len(mean)):
             spreads[axis] += weight * (vector[axis] - mean[axis]) ** 2
     leaves.spreads[leaf] = 0
     for axis in range(len(mean)):
         if spreads[axis] > leaves.spreads[leaf]:
-            leaves.spreads[leaf], leaves.axes[leaf] = spreads[axis], axis
+            leaves.spreads[leaf] = spreads[axis]
+            leaves.axes[leaf] = axis
     data.evaluations[0] += leaves.ends[leaf] - leaves.starts[leaf]
 
 
 @loop
 def _average(data: WeightedPoints, leaves: KdLeaves, leaf: int) -> None:
     members = leaves.order[leaves.starts[leaf] : leaves.ends[leaf]]
-    mean, origin, mass = leaves.means[leaf], data.points[members[0]], 0.0
+    mean = leaves.means[leaf]
+    origin = data.points[members[0]]
+    mass = 0.0
     for axis in range(len(mean)):
         mean[axis] = 0
     for point in members:
-        vector, weight = data.points[point], data.weights[point]
+        vector = data.points[point]
+        weight = data.weights[point]
         mass += weight
         for axis in range(len(mean)):
             mean[axis] += weight * (vector[axis] - origin[axis])
@@ -241,7 +261,8 @@ def _average(data: WeightedPoints, leaves: KdLeaves, leaf: int) -> None:
 
 # The search runs on means that hold about this many numbers in all, whatever the shard count.
 _SEARCHED_NUMBERS = 20_000
-_MAX_LEAVES, _LEAVES_PER_CLUSTER = 1536, 8
+_MAX_LEAVES = 1536
+_LEAVES_PER_CLUSTER = 8
 _LEAVES_PER_SWAP = 25
 _SKETCH_WIDTH = 192
 _SWEEPS = 4
@@ -282,14 +303,16 @@ def merge_kmeans(
     ends = np.cumsum([len(summary.counts) for summary in summaries])
     if not ends[-1]:
         cache.clear()
-        none, centers = np.zeros(0, np.int64), np.zeros((0, metric.dimensions))
+        none = np.zeros(0, np.int64)
+        centers = np.zeros((0, metric.dimensions))
         forgotten = KMeansLabels(memory.next_label)
         return KMeansAnswer(none, centers, none, 0.0, [none] * len(summaries), forgotten)
     counts = np.concatenate([summary.counts for summary in summaries])
     spreads = np.concatenate([summary.spreads for summary in summaries])
     centroids = np.concatenate([summary.centroids for summary in summaries])
     data = WeightedPoints.of(centroids, counts, metric.is_spherical)
-    k, rng = min(k, len(counts)), np.random.default_rng(seed)
+    k = min(k, len(counts))
+    rng = np.random.default_rng(seed)
     last = cache.around(memory.centers, summaries, data) if len(memory.labels) else None
     if rebuilt or not last or last.used().sum() > k:
         clustering = _search(data, k, rng)

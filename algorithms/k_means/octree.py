@@ -23,7 +23,9 @@ ROOT = 0
 ROOT_SIDE = 2.0**102
 OCTANTS = 8
 SIDE = 3  # A cube is its lowest corner, then its side.
-SQUARES, COUNT = 3, 4  # Sums are of the offsets on three axes, then of these.
+# Sums are of the offsets on three axes, then of these.
+SQUARES = 3
+COUNT = 4
 # Offsets are summed as whole numbers of 1/UNITS of the side, so a removal leaves no residue.
 UNITS = 2.0**30
 
@@ -49,21 +51,26 @@ def apply_journal(tree: Octree, journal: Array, walkers: Array) -> int:
     As many points as `walkers` has columns go down a level at a time, so that their waits for
     memory overlap.
     """
-    nodes, active, visits = walkers[0], walkers[1], 0
+    nodes = walkers[0]
+    active = walkers[1]
+    visits = 0
     for start in range(0, len(journal), len(nodes)):
         entries = journal[start : start + len(nodes)]
         remaining = len(entries)
         for walker in range(remaining):
-            nodes[walker], active[walker] = ROOT, walker
+            nodes[walker] = ROOT
+            active[walker] = walker
             slot = max(entries[walker], ~entries[walker])
             prefetch(tree.vectors, slot)
             prefetch(tree.own.following, slot)
             prefetch(tree.own.preceding, slot)
         while remaining:
-            going, remaining = active[:remaining], 0
+            going = active[:remaining]
+            remaining = 0
             visits += len(going)
             for walker in going:
-                entry, node = entries[np.uint64(walker)], nodes[np.uint64(walker)]
+                entry = entries[np.uint64(walker)]
+                node = nodes[np.uint64(walker)]
                 point = point_at(tree, max(entry, ~entry))
                 _accumulate(tree, node, point, 1 if entry >= 0 else -1)
                 child = child_for(tree, node, point)
@@ -86,17 +93,21 @@ def open_node(tree: Octree, node: int) -> int:
         return 0
     if node != ROOT:
         _fit_core(tree, node, children > 0)
-    core, slot, moved = cube_at(tree.cores, node), tree.own.first[node], 0
+    core = cube_at(tree.cores, node)
+    slot = tree.own.first[node]
+    moved = 0
     tree.own.first[node] = NONE
     while slot != NONE:
-        point, following = point_at(tree, slot), tree.own.following[slot]
+        point = point_at(tree, slot)
+        following = tree.own.following[slot]
         octant = _octant(core, point)
         child = tree.children[node, octant]
         if child == NONE:
             child = tree.children[node, octant] = _new_node(tree, _part(core, octant))
         _accumulate(tree, child, point, 1)
         link(tree.own, child, slot)
-        slot, moved = following, moved + 1
+        slot = following
+        moved = moved + 1
     return moved
 
 
@@ -110,12 +121,17 @@ def close_node(tree: Octree, node: int) -> None:
             octant += 1
             continue
         # Free one leaf at a time, which needs no stack.
-        parent, branch, below = node, octant, 0
+        parent = node
+        branch = octant
+        below = 0
         while below < OCTANTS:
             if tree.children[child, below] == NONE:
                 below += 1
             else:
-                parent, branch, child, below = child, below, tree.children[child, below], 0
+                parent = child
+                branch = below
+                child = tree.children[child, below]
+                below = 0
         slot = tree.own.first[child]
         while slot != NONE:
             following = tree.own.following[slot]
@@ -160,7 +176,8 @@ def child_for(tree: Octree, node: int, point: Point) -> int:
 def _compress_path(tree: Octree, node: int) -> int:
     """Free empty children, and merge an only child into the node. Return the children left."""
     while True:
-        children, last = 0, NONE
+        children = 0
+        last = NONE
         for octant in range(OCTANTS):
             child = tree.children[node, octant]
             if child != NONE and tree.sums[child, COUNT] == 0:
@@ -168,7 +185,8 @@ def _compress_path(tree: Octree, node: int) -> int:
                 _free(tree, child)
                 tree.children[node, octant] = NONE
             elif child != NONE:
-                children, last = children + 1, child
+                children = children + 1
+                last = child
         is_one_position = tree.cores[node, SIDE] == 0
         if children != 1 or tree.own.first[node] != NONE or is_one_position or node == ROOT:
             return children
@@ -180,7 +198,8 @@ def _compress_path(tree: Octree, node: int) -> int:
 @loop
 def _fit_core(tree: Octree, node: int, has_children: bool) -> None:
     """Make the core the smallest cube around the node's own list and its children."""
-    old, slot = cube_at(tree.cores, node), tree.own.first[node]
+    old = cube_at(tree.cores, node)
+    slot = tree.own.first[node]
     corner = old[0], old[1], old[2]
     low = high = corner if has_children else point_at(tree, slot)
     while slot != NONE:
@@ -224,7 +243,8 @@ def _new_node(tree: Octree, region: Cube) -> int:
         tree.regions[node, axis] = tree.cores[node, axis] = region[axis]
     for column in range(COUNT + 1):
         tree.sums[node, column] = 0
-    tree.own.first[node], tree.summed[node] = NONE, True
+    tree.own.first[node] = NONE
+    tree.summed[node] = True
     return node
 
 
@@ -236,7 +256,8 @@ def _free(tree: Octree, node: int) -> None:
 
 @step
 def _accumulate(tree: Octree, node: int, point: Point, sign: int) -> None:
-    region, sums = cube_at(tree.regions, node), tree.sums[np.uint64(node)]
+    region = cube_at(tree.regions, node)
+    sums = tree.sums[np.uint64(node)]
     scale = UNITS / max(region[SIDE], 1e-290)
     x = (point[0] - region[0]) * scale
     y = (point[1] - region[1]) * scale
@@ -260,14 +281,18 @@ def _holds(cube: Cube, point: Point) -> bool:
 @step
 def _octant(cube: Cube, point: Point) -> int:
     half = cube[SIDE] / 2
-    x, y, z = point[0] >= cube[0] + half, point[1] >= cube[1] + half, point[2] >= cube[2] + half
+    x = point[0] >= cube[0] + half
+    y = point[1] >= cube[1] + half
+    z = point[2] >= cube[2] + half
     return x + 2 * y + 4 * z
 
 
 @step
 def _part(cube: Cube, octant: int) -> Cube:
     half = cube[SIDE] / 2
-    x, y, z = octant & 1, (octant >> 1) & 1, octant >> 2
+    x = octant & 1
+    y = (octant >> 1) & 1
+    z = octant >> 2
     return cube[0] + x * half, cube[1] + y * half, cube[2] + z * half, half
 
 
@@ -282,7 +307,9 @@ _NEARLY = 0.7
 
 class OctreeCells:
     def __init__(self, table: PointTable, store: VectorStore, k: int, work: Work) -> None:
-        self._table, self._store, self._work = table, store, work
+        self._table = table
+        self._store = store
+        self._work = work
         self._limit = max(MIN_CELLS, CELLS_PER_CLUSTER * k)
         space = np.array([[-0.5, -0.5, -0.5, 1]]) * ROOT_SIDE
         self._tree = Octree(
@@ -300,7 +327,8 @@ class OctreeCells:
         self._divided_at = 0
 
     def apply(self, journal: Array) -> None:
-        tree, capacity = self._tree, self._table.capacity
+        tree = self._tree
+        capacity = self._table.capacity
         if capacity > len(tree.own.following) or tree.vectors is not self._store.vectors:
             own = tree.own.with_capacity(items=capacity)
             self._tree = tree._replace(own=own, vectors=self._store.vectors)
@@ -311,8 +339,10 @@ class OctreeCells:
 
     def summarize(self) -> KMeansSummary:
         self._divide()
-        sums, regions = self._tree.sums[self._cells], self._tree.regions[self._cells]
-        counts, sides = sums[:, COUNT].copy(), regions[:, SIDE]
+        sums = self._tree.sums[self._cells]
+        regions = self._tree.regions[self._cells]
+        counts = sums[:, COUNT].copy()
+        sides = regions[:, SIDE]
         means = sums[:, :SQUARES] / UNITS / counts[:, None]
         spreads = np.maximum(sums[:, SQUARES] / UNITS - counts * (means**2).sum(axis=1), 0)
         centroids = (regions[:, :SIDE] + means * sides[:, None])[:, : self._table.metric.width]
@@ -336,13 +366,15 @@ class OctreeCells:
         self._reserve(3 * (min(self._limit, len(self._table)) + OCTANTS))
         cells = np.empty(self._limit + OCTANTS, np.int64)
         count, moved, splits = _choose_cells(self._tree, self._limit, cells)
-        self._cells, self._divided_at = cells[:count], len(self._table)
+        self._cells = cells[:count]
+        self._divided_at = len(self._table)
         self._work.distance_evaluations += moved
         self._work.reclusterings += splits
 
     def _reserve(self, nodes: int) -> None:
         tree = self._tree
-        size, height = len(tree.sums), int(tree.spare[0])
+        size = len(tree.sums)
+        height = int(tree.spare[0])
         if height >= nodes:
             return
         spare = grown(tree.spare, size + nodes)
@@ -366,11 +398,14 @@ def _choose_cells(tree: Octree, limit: int, cells: Array) -> tuple[int, int, int
     Choices and ties depend only on regions and counts, never on how the tree came to be.
     """
     queue = [(-np.inf, 0, ROOT)]
-    arrivals, moved, splits = 0, 0, 0
+    arrivals = 0
+    moved = 0
+    splits = 0
     while 0 < len(queue) < limit and queue[0][0] < 0:
         node = heapq.heappop(queue)[2]
         points = open_node(tree, node)
-        moved, splits = moved + points, splits + (points > 0)
+        moved = moved + points
+        splits = splits + (points > 0)
         for octant in range(OCTANTS):
             child = tree.children[node, octant]
             if child != NONE:
@@ -393,7 +428,8 @@ def _choose_cells(tree: Octree, limit: int, cells: Array) -> tuple[int, int, int
 def _find_cells(tree: Octree, cell_of_node: Array, slots: Array) -> None:
     """Replace each slot with its cell."""
     for index in range(len(slots)):
-        point, node = point_at(tree, slots[index]), ROOT
+        point = point_at(tree, slots[index])
+        node = ROOT
         while node != NONE and cell_of_node[node] == NONE:
             node = child_for(tree, node, point)
         slots[index] = NONE if node == NONE else cell_of_node[node]
@@ -409,4 +445,5 @@ def _list_members(tree: Octree, cells: Array, slots: Array) -> None:
             slot = NONE if node == NONE else tree.own.first[node]
             while slot != NONE:
                 slots[count] = slot
-                count, slot = count + 1, tree.own.following[slot]
+                count = count + 1
+                slot = tree.own.following[slot]

@@ -40,7 +40,8 @@ def close_centers(data: WeightedPoints, clustering: Clustering, count: int) -> C
     The newest stays, or most swaps would undo themselves and explore nothing.
     """
     k = len(clustering.centers)
-    losses, closest = np.zeros(k), np.zeros(k, np.int64)
+    losses = np.zeros(k)
+    closest = np.zeros(k, np.int64)
     neighbours = Neighbours(np.empty(k, np.int64), np.empty(k))
     _measure_losses(data, clustering, members_of(data, clustering), neighbours, losses, closest)
     kept = np.ones(k, np.bool_)
@@ -52,11 +53,14 @@ def close_centers(data: WeightedPoints, clustering: Clustering, count: int) -> C
 def _close(losses: Array, closest: Array, count: int, kept: Array, needed: Array) -> None:
     for _ in range(count):
         # Each of two close centres is cheap to lose only while the other stays.
-        best, least = 0, (2, np.inf)
+        best = 0
+        least = (2, np.inf)
         for center in range(len(kept) - 1):
             if kept[center] and (int(needed[center]), losses[center]) < least:
-                best, least = center, (int(needed[center]), losses[center])
-        kept[best], needed[closest[best]] = False, True
+                best = center
+                least = (int(needed[center]), losses[center])
+        kept[best] = False
+        needed[closest[best]] = True
 
 
 @loop
@@ -64,7 +68,8 @@ def _open(
     data: WeightedPoints, clustering: Clustering, draws: Array, running: Array, gaps: Array
 ) -> int:
     """Fill the last rows of the centres, one for each row of `draws`. Return the centres in use."""
-    points, (centers, labels, squares) = data.points, clustering
+    points = data.points
+    (centers, labels, squares) = clustering
     for center in range(len(centers) - len(draws), len(centers)):
         cost = 0.0
         for point in range(len(points)):
@@ -72,18 +77,21 @@ def _open(
             running[point] = cost
         if cost == 0:
             return center
-        best, most = 0, -1.0
+        best = 0
+        most = -1.0
         for draw in draws[center - len(centers)]:
             candidate = int(np.searchsorted(running[:-1], draw * cost, side="right"))
             gain = _gain(data, clustering, candidate, gaps[:center])
             if gain > most:
-                best, most = candidate, gain
+                best = candidate
+                most = gain
         for axis in range(points.shape[1]):
             centers[center, axis] = points[best, axis]
         for point in range(len(points)):
             distance = square(points, point, centers, center)
             if distance < squares[point]:
-                labels[point], squares[point] = center, distance
+                labels[point] = center
+                squares[point] = distance
         data.evaluations[0] += len(points)
     return len(centers)
 
@@ -91,10 +99,12 @@ def _open(
 @loop
 def _gain(data: WeightedPoints, clustering: Clustering, candidate: int, gaps: Array) -> float:
     """How much the cost would fall with one more centre, on the point `candidate`."""
-    points, (centers, labels, squares) = data.points, clustering
+    points = data.points
+    (centers, labels, squares) = clustering
     for center in range(len(gaps)):
         gaps[center] = square(points, candidate, centers, center)
-    gain, evaluations = 0.0, len(gaps)
+    gain = 0.0
+    evaluations = len(gaps)
     for point in range(len(points)):
         if points.shape[1] == NARROW or 4 * squares[point] > gaps[labels[point]]:
             saved = squares[point] - square(points, point, points, candidate)
@@ -114,13 +124,15 @@ def _measure_losses(
     closest: Array,
 ) -> None:
     """For each centre, how much the cost would rise without it, and the centre nearest to it."""
-    centers, k = clustering.centers, len(clustering.centers)
+    centers = clustering.centers
+    k = len(clustering.centers)
     for center in range(k):
         least_gap = np.inf
         for neighbour in range(k):
             neighbours.gaps[neighbour] = square(centers, center, centers, neighbour)
             if neighbour != center and neighbours.gaps[neighbour] < least_gap:
-                closest[center], least_gap = neighbour, neighbours.gaps[neighbour]
+                closest[center] = neighbour
+                least_gap = neighbours.gaps[neighbour]
         # No centre beyond this is nearer than the closest one to any of the points.
         reach = max(least_gap, (math.sqrt(least_gap) + 2 * math.sqrt(members.radii[center])) ** 2)
         count = 0
@@ -128,7 +140,9 @@ def _measure_losses(
             if neighbour != center and neighbours.gaps[neighbour] <= reach:
                 neighbours.centers[count] = neighbour
                 count += 1
-        point, loss, evaluations = members.first[center], 0.0, k
+        point = members.first[center]
+        loss = 0.0
+        evaluations = k
         while point != END:
             second = np.inf
             for neighbour in neighbours.centers[:count]:
@@ -150,29 +164,35 @@ _SWEEPS = 4
 
 def hartigan_moves(data: WeightedPoints, clustering: Clustering) -> Clustering:
     """The centres must be near their means. On the sphere, Lloyd's steps must follow."""
-    centers, labels = clustering.centers.copy(), clustering.labels.copy()
+    centers = clustering.centers.copy()
+    labels = clustering.labels.copy()
     masses = np.bincount(labels, data.weights, len(centers))
     return Clustering.around(centers, data) if _move(data, centers, labels, masses) else clustering
 
 
 @loop
 def _move(data: WeightedPoints, centers: Array, labels: Array, masses: Array) -> int:
-    points, moves = data.points, 0
+    points = data.points
+    moves = 0
     for _ in range(_SWEEPS):
         before = moves
         for point in range(len(points)):
-            weight, home = data.weights[point], labels[point]
+            weight = data.weights[point]
+            home = labels[point]
             rest = masses[home] - weight
             if rest <= 1e-9 * weight:
                 continue
-            best, least = home, square(points, point, centers, home) * masses[home] / rest
+            best = home
+            least = square(points, point, centers, home) * masses[home] / rest
             for center in range(len(centers)):
                 cost = square(points, point, centers, center) * masses[center]
                 if cost < least * (masses[center] + weight) and center != home:
-                    best, least = center, cost / (masses[center] + weight)
+                    best = center
+                    least = cost / (masses[center] + weight)
             if best != home:
                 masses[home], masses[best], labels[point] = rest, masses[best] + weight, best
-                away, toward = weight / rest, weight / masses[best]
+                away = weight / rest
+                toward = weight / masses[best]
                 for axis in range(points.shape[1]):
                     centers[home, axis] -= away * (points[point, axis] - centers[home, axis])
                     centers[best, axis] += toward * (points[point, axis] - centers[best, axis])
@@ -216,7 +236,8 @@ def local_search(
     k = len(best.centers)
     is_small = len(data.points) * k <= MAX_HARTIGAN_PAIRS
     run_lloyd(data, best, budget.lloyd_steps, TRIAL_TOLERANCE)
-    least, failures = best.cost(data), 0
+    least = best.cost(data)
+    failures = 0
     for _ in range(budget.swaps):
         if failures == budget.patience or least == 0:
             break
@@ -230,7 +251,8 @@ def local_search(
         cost = trial.cost(data)
         failures = 0 if cost < least * (1 - PROGRESS) else failures + 1
         if cost < least:
-            best, least = trial, cost
+            best = trial
+            least = cost
     return best
 
 
@@ -278,7 +300,8 @@ def swap_until_stable(
     candidates = _costs(data, data.points)
     best = converge(data, clustering, k, rng)
     while swap := _improving_swap(_costs(data, best.centers), candidates, swap_size):
-        (leaving, entering), centers = swap, best.centers.copy()
+        (leaving, entering) = swap
+        centers = best.centers.copy()
         centers[leaving] = data.points[entering]
         trial = converge(data, Clustering.around(centers, data), k, rng)
         # On the sphere a gain may be only rounding, which Lloyd's steps take back.

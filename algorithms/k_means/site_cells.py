@@ -50,11 +50,13 @@ def sample_sites(
     diagram: VoronoiDiagram, sample: SiteSample, slots: Array, unmeasured: Array
 ) -> None:
     """Add `slots` as candidates. `unmeasured` are the places of sites not yet in the diagram."""
-    power, earlier = POWERS[sample.number], diagram.squares[max(sample.number - 1, 0)]
+    power = POWERS[sample.number]
+    earlier = diagram.squares[max(sample.number - 1, 0)]
     worst = _worst(sample.keys)
     threshold = sample.keys[worst]
     for slot in slots:
-        chance, square = _uniform(diagram.ranks[slot], sample.number), earlier[slot]
+        chance = _uniform(diagram.ranks[slot], sample.number)
+        square = earlier[slot]
         if chance / _weight(square, power) >= threshold:
             continue
         # More sites can only lower a weight, so few points get this far.
@@ -67,7 +69,8 @@ def sample_sites(
         if key < threshold:
             index = _index_of_position(diagram.vectors, sample.slots, slot, worst)
             if key < sample.keys[index]:
-                sample.slots[index], sample.keys[index] = slot, key
+                sample.slots[index] = slot
+                sample.keys[index] = key
                 worst = _worst(sample.keys)
                 threshold = sample.keys[worst]
 
@@ -91,10 +94,12 @@ def _uniform(rank: np.uint64, salt: int) -> float:
 
 @loop
 def _worst(keys: Array) -> int:
-    worst, highest = 0, 0.0
+    worst = 0
+    highest = 0.0
     for index, key in enumerate(keys):
         if key > highest:
-            worst, highest = index, key
+            worst = index
+            highest = key
     return worst
 
 
@@ -140,7 +145,8 @@ def assign_nearer(diagram: VoronoiDiagram, slots: Array, places: Array) -> int:
     if not len(places) or not len(slots):
         return 0
     vectors = diagram.vectors
-    width, origin = vectors.shape[1], vectors[diagram.sites[places[0]]].copy()
+    width = vectors.shape[1]
+    origin = vectors[diagram.sites[places[0]]].copy()
     shrink, underflow = rounding_margins(vectors)
     if len(places) < _MIN_PRODUCT_SITES:
         _scan(diagram, slots, places, float(shrink), float(underflow))
@@ -150,11 +156,13 @@ def assign_nearer(diagram: VoronoiDiagram, slots: Array, places: Array) -> int:
     edges = np.searchsorted(places, np.arange(ROUNDS + 1) * (len(diagram.sites) // ROUNDS))
     runs = [slice(start, end) for start, end in pairwise(edges)]
     rows = max(128, _BLOCK_VALUES // max(width, len(places)))
-    block, scratch = np.empty((rows, width), vectors.dtype), np.zeros((4, rows), vectors.dtype)
+    block = np.empty((rows, width), vectors.dtype)
+    scratch = np.zeros((4, rows), vectors.dtype)
     for start in range(0, len(slots), rows):
         some = slots[start : start + rows]
         gather(vectors, some, origin, block, scratch[3])
-        products, own = sites @ block[: len(some)].T, scratch[3] * shrink
+        products = sites @ block[: len(some)].T
+        own = scratch[3] * shrink
         for number, run in enumerate(runs):
             if run.start < run.stop:
                 pairs = DistanceBlock(number, places[run], lengths[run], own, products[run])
@@ -164,7 +172,8 @@ def assign_nearer(diagram: VoronoiDiagram, slots: Array, places: Array) -> int:
 
 def unassign(diagram: VoronoiDiagram, slots: Array) -> None:
     """Clear the nearest sites of slots."""
-    diagram.places[:, slots], diagram.squares[:, slots] = VACANT, np.inf
+    diagram.places[:, slots] = VACANT
+    diagram.squares[:, slots] = np.inf
     diagram.touched[slots] = True
 
 
@@ -175,13 +184,16 @@ def unassign_lost(diagram: VoronoiDiagram, slots: Array, lost: Array, orphans: A
     They fall back on the previous round's site, so only one round's sites must be compared again.
     """
     for index, slot in enumerate(slots):
-        place, square = VACANT, np.inf
+        place = VACANT
+        square = np.inf
         for number in range(ROUNDS):
             holder = diagram.places[number, slot]
             if holder == VACANT or lost[holder]:
-                diagram.places[number, slot], diagram.squares[number, slot] = place, square
+                diagram.places[number, slot] = place
+                diagram.squares[number, slot] = square
                 orphans[number, index] = True
-            place, square = diagram.places[number, slot], diagram.squares[number, slot]
+            place = diagram.places[number, slot]
+            square = diagram.squares[number, slot]
         diagram.touched[slot] |= orphans[ROUNDS - 1, index]
 
 
@@ -189,7 +201,8 @@ def unassign_lost(diagram: VoronoiDiagram, slots: Array, lost: Array, orphans: A
 def _scan(
     diagram: VoronoiDiagram, slots: Array, places: Array, shrink: float, underflow: float
 ) -> None:
-    vectors, round_size = diagram.vectors, len(diagram.sites) // ROUNDS
+    vectors = diagram.vectors
+    round_size = len(diagram.sites) // ROUNDS
     for slot in slots:
         for place in places:
             estimate = rough_square(vectors[slot], vectors[diagram.sites[place]])
@@ -202,14 +215,19 @@ def _assign_block(
     diagram: VoronoiDiagram, block: DistanceBlock, slots: Array, scratch: Array
 ) -> None:
     # The index is kept as a float, so that the search runs on vector units.
-    lowest, runner_up, likeliest = scratch[0], scratch[1], scratch[2]
+    lowest = scratch[0]
+    runner_up = scratch[1]
+    likeliest = scratch[2]
     for row in range(len(slots)):
         lowest[row] = runner_up[row] = np.inf
     for index, length in enumerate(block.site_lengths):
-        products, mark = block.products[index], scratch.dtype.type(index)
+        products = block.products[index]
+        mark = scratch.dtype.type(index)
         for row in range(len(slots)):
             estimate = length - (products[row] + products[row])
-            best, second, leader = lowest[row], runner_up[row], likeliest[row]
+            best = lowest[row]
+            second = runner_up[row]
+            leader = likeliest[row]
             beaten = best if estimate < best else estimate
             runner_up[row] = beaten if beaten < second else second
             likeliest[row] = mark if estimate < best else leader
@@ -227,13 +245,16 @@ def _assign_block(
 
 @step
 def _measure(diagram: VoronoiDiagram, slot: int, place: int, first_round: int) -> None:
-    site, ranks = diagram.sites[place], diagram.ranks
+    site = diagram.sites[place]
+    ranks = diagram.ranks
     distance = wide_square(diagram.vectors[slot], diagram.vectors[site])
     for number in range(first_round, ROUNDS):
-        least, holder = diagram.squares[number, slot], diagram.places[number, slot]
+        least = diagram.squares[number, slot]
+        holder = diagram.places[number, slot]
         if distance > least or (distance == least and ranks[site] >= ranks[diagram.sites[holder]]):
             return
-        diagram.places[number, slot], diagram.squares[number, slot] = place, distance
+        diagram.places[number, slot] = place
+        diagram.squares[number, slot] = distance
     diagram.touched[slot] = True
 
 
@@ -262,7 +283,8 @@ class Moments:
     def __init__(self, sites: int, width: int, dtype: type[np.floating]) -> None:
         # An anchor may change only while its site has no points.
         self.anchors = np.zeros((sites, width), dtype)
-        totals, offsets = np.zeros((0, 3), np.int64), np.zeros((0, width), np.int64)
+        totals = np.zeros((0, 3), np.int64)
+        offsets = np.zeros((0, width), np.int64)
         self._bins = MomentBins(np.zeros(0, np.int64), np.zeros(0), totals, offsets)
         self._bin_of_slot = np.zeros(0, np.int32)
 
@@ -293,7 +315,8 @@ class Moments:
         # Floats are added in an order that does not depend on where the bins happen to be.
         used = used[np.lexsort((bins.reaches[used], cell_of_site[bins.sites[used]]))]
         starts = np.searchsorted(cell_of_site[bins.sites[used]], np.arange(len(sites)))
-        totals, reaches = bins.totals[used], bins.reaches[used]
+        totals = bins.totals[used]
+        reaches = bins.reaches[used]
         counts = np.add.reduceat(totals[:, COUNT], starts)
         squares = (totals[:, SQUARES] + totals[:, FINE_SQUARES] / UNITS) / UNITS * reaches**2
         means = np.zeros((len(sites), self.anchors.shape[1]))
@@ -327,7 +350,9 @@ def _accumulate(
         row = bin_of_slot[slot]
         if row == NO_BIN:
             continue
-        vector, anchor, offsets = vectors[slot], anchors[bins.sites[row]], bins.offsets[row]
+        vector = vectors[slot]
+        anchor = anchors[bins.sites[row]]
+        offsets = bins.offsets[row]
         scale = sign * UNITS / bins.reaches[row]
         for axis in range(len(vector)):
             offset = np.float64(vector[axis]) - np.float64(anchor[axis])
@@ -341,17 +366,20 @@ def _accumulate(
 @loop
 def _add_offsets(bins: MomentBins, used: Array, cell_of_site: Array, sums: Array) -> None:
     for row in used:
-        total, unit = sums[cell_of_site[bins.sites[row]]], bins.reaches[row] / UNITS
+        total = sums[cell_of_site[bins.sites[row]]]
+        unit = bins.reaches[row] / UNITS
         for axis in range(len(total)):
             total[axis] += bins.offsets[row, axis] * unit
 
 
 # For each round.
-MIN_SITES, MAX_SITES = 48, 1280
+MIN_SITES = 48
+MAX_SITES = 1280
 _MAX_SITES_PER_CLUSTER = 8
 _MAX_NUMBERS = 1 << 20
 # Short vectors get up to this many sites whatever k is, as long as they hold few numbers.
-_CHEAP_SITES, _FEW_NUMBERS = 256, 1 << 14
+_CHEAP_SITES = 256
+_FEW_NUMBERS = 1 << 14
 # Up to this many new sites wait for those of later rounds, to share one pass over the vectors.
 _MAX_UNMEASURED = 64
 
@@ -368,7 +396,9 @@ def round_size(k: int, width: int) -> int:
 
 class SiteCells:
     def __init__(self, table: PointTable, store: VectorStore, k: int, work: Work) -> None:
-        self._table, self._store, self._work = table, store, work
+        self._table = table
+        self._store = store
+        self._work = work
         metric = table.metric
         self._round_size = round_size(k, metric.width)
         places = ROUNDS * self._round_size
@@ -423,7 +453,8 @@ class SiteCells:
         return slots[np.isin(self.parts(slots), cells)]
 
     def _fit_table(self) -> None:
-        diagram, capacity = self._diagram, self._table.capacity
+        diagram = self._diagram
+        capacity = self._table.capacity
         self._diagram = diagram._replace(
             places=_lengthened(diagram.places, capacity),
             squares=_lengthened(diagram.squares, capacity),
@@ -446,7 +477,8 @@ class SiteCells:
         Those are the added ones if no site changed, and otherwise all live ones.
         """
         slots = added = self._added_slots()
-        self._added, self._added_count = [], 0
+        self._added = []
+        self._added_count = 0
         unassign(self._diagram, added)
         self._assign_nearer(added, self._occupied())
         if self._lost.any():
@@ -469,11 +501,13 @@ class SiteCells:
     def _resample(self, number: int, slots: Array, from_scratch: bool, unmeasured: Array) -> Array:
         """Sample a round's sites again from `slots`. Return a mask of the changed places."""
         run = slice(number * self._round_size, (number + 1) * self._round_size)
-        sites, keys = self._diagram.sites[run], self._keys[run]
+        sites = self._diagram.sites[run]
+        keys = self._keys[run]
         sample = SiteSample(number, sites.copy(), keys.copy())
         if from_scratch:
             # Keys may have changed. The old sites go first, so that few others need measuring.
-            sample.slots[:], sample.keys[:] = VACANT, np.inf
+            sample.slots[:] = VACANT
+            sample.keys[:] = np.inf
             sample_sites(self._diagram, sample, sites[sites != VACANT], unmeasured)
         sample_sites(self._diagram, sample, slots, unmeasured)
         # Sites that stay keep their places.
@@ -484,7 +518,8 @@ class SiteCells:
         places[places == VACANT] = np.flatnonzero(is_free)
         changed = np.zeros(len(self._keys), np.bool_)
         changed[run][places] = sites[places] != sample.slots
-        sites[places], keys[places] = sample.slots, sample.keys
+        sites[places] = sample.slots
+        keys[places] = sample.keys
         return changed
 
     def _reassign_lost(self, slots: Array, lost: Array) -> None:
@@ -502,7 +537,9 @@ class SiteCells:
         self._work.distance_evaluations += assign_nearer(self._diagram, slots, places)
 
     def _recount(self, slots: Array) -> None:
-        diagram, moments, occupied = self._diagram, self._moments, self._occupied()
+        diagram = self._diagram
+        moments = self._moments
+        occupied = self._occupied()
         moved = slots[diagram.touched[slots]]
         diagram.touched[moved] = False
         moments.remove(diagram.vectors, moved)

@@ -17,10 +17,12 @@ from algorithms.k_means.lloyd import means_of
 
 _BLOCK_ROWS = 256
 _BISECTION_STEPS = 3
-_SWEEPS, _LAST_SWEEPS = 2, 8
+_SWEEPS = 2
+_LAST_SWEEPS = 8
 # Trials are fewer where one sweep takes a large share of this many multiplications.
 _MULTIPLICATIONS = 4e9
-_MIN_TRIALS, _MAX_TRIALS = 2, 6
+_MIN_TRIALS = 2
+_MAX_TRIALS = 6
 
 
 class PointPartition(NamedTuple):
@@ -56,14 +58,16 @@ def split_and_merge(data: WeightedPoints, k: int, rng: np.random.Generator) -> A
     for count in np.geomspace(1 + k / 2, 1 + k / 16, trials if k > 1 else 0):
         trial = _merge(data, _split(data, best, int(count), rng), k)
         if (cost := trial.costs(data).sum()) < least:
-            best, least = trial, cost
+            best = trial
+            least = cost
     return refine(data, best.labels, _LAST_SWEEPS).labels
 
 
 def refine(data: WeightedPoints, labels: Array, sweeps: int = _SWEEPS) -> PointPartition:
     """Hartigan's moves. A matrix product proposes a cluster for each point of a block."""
     partition = PointPartition.of(data, labels)
-    means, masses = partition.means, partition.masses
+    means = partition.means
+    masses = partition.masses
     for _ in range(sweeps):
         moves = 0
         for start in range(0, len(labels), _BLOCK_ROWS):
@@ -81,7 +85,9 @@ def _split(
     data: WeightedPoints, partition: PointPartition, count: int, rng: np.random.Generator
 ) -> PointPartition:
     """Bisect every cluster, and keep the `count` bisections that gain most."""
-    labels, k, rows = partition.labels, len(partition.means), np.arange(len(data.points))
+    labels = partition.labels
+    k = len(partition.means)
+    rows = np.arange(len(data.points))
     # A point drawn by its cost, and its mirror image in the mean, give the first direction.
     keys = partition.costs(data) / rng.exponential(size=len(labels))
     drawn = np.lexsort((keys, labels))[np.cumsum(np.bincount(labels)) - 1]
@@ -101,12 +107,15 @@ def _split(
 def _merge(data: WeightedPoints, partition: PointPartition, k: int) -> PointPartition:
     """Merge the pairs that cost least, as Ward's method does, until k clusters are left."""
     while (size := len(partition.means)) > k:
-        means, masses = partition.means, partition.masses
+        means = partition.means
+        masses = partition.masses
         lengths = np.einsum("ij,ij->i", means, means)
         squares = lengths[:, None] + lengths - 2 * (means @ means.T)
         costs = _merge_costs(masses[:, None], masses, squares)
         np.fill_diagonal(costs, np.inf)
-        partners, into, taken = costs.argmin(axis=1), np.arange(size), set[int]()
+        partners = costs.argmin(axis=1)
+        into = np.arange(size)
+        taken = set[int]()
         # A cluster whose partner is taken waits for the next pass.
         for cluster in np.argsort(costs.min(axis=1), kind="stable")[: size - k].tolist():
             if taken.isdisjoint(pair := (cluster, int(partners[cluster]))):
@@ -144,10 +153,15 @@ def _move(
     lengths: Array,
     old_masses: Array,
 ) -> int:
-    (labels, means, masses), moves, number = partition, 0, products.dtype.type
+    (labels, means, masses) = partition
+    moves = 0
+    number = products.dtype.type
     for index in range(len(products)):
-        row, costs = start + index, products[index]
-        vector, weight, home = data.points[row], data.weights[row], labels[row]
+        row = start + index
+        costs = products[index]
+        vector = data.points[row]
+        weight = data.weights[row]
+        home = labels[row]
         rest = masses[home] - weight
         if rest <= 1e-9 * weight:
             continue
@@ -156,16 +170,20 @@ def _move(
         for center in range(len(costs)):
             square = length + lengths[center] - (costs[center] + costs[center])
             costs[center] = square * old_masses[center] / (old_masses[center] + number(weight))
-        best, least = home, number(np.inf)
+        best = home
+        least = number(np.inf)
         costs[home] = least
         for center in range(len(costs)):
             if costs[center] < least:
-                best, least = center, costs[center]
+                best = center
+                least = costs[center]
         cost = rough_square(vector, means[best]) * masses[best] / (masses[best] + weight)
         if best != home and cost < own * masses[home] / rest:
             masses[home], masses[best], labels[row] = rest, masses[best] + weight, best
-            away, toward = weight / rest, weight / masses[best]
-            old, new = means[home], means[best]
+            away = weight / rest
+            toward = weight / masses[best]
+            old = means[home]
+            new = means[best]
             for axis in range(len(vector)):
                 old[axis] -= away * (vector[axis] - old[axis])
                 new[axis] += toward * (vector[axis] - new[axis])

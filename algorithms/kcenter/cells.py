@@ -37,7 +37,8 @@ class Cells:
     """At most `limit` cells, whose members are within `threshold` of their centre."""
 
     def __init__(self, threshold: float, limit: int, work: Work) -> None:
-        self.threshold, self.limit = threshold, limit
+        self.threshold = threshold
+        self.limit = limit
         self._work = work
         self._assigned_revision = 0
         cells = np.zeros(limit + 1, CELL)
@@ -54,7 +55,9 @@ class Cells:
         state = self._state
         state["threshold"] = threshold
         state["boxes_per_unit"] = 1 / (threshold * BOX_WIDTH) if threshold else 0
-        state["first_closed"], state["pool_used"], state["seeks_nearest"] = 1, CHUNK, True
+        state["first_closed"] = 1
+        state["pool_used"] = CHUNK
+        state["seeks_nearest"] = True
 
     @property
     def _state(self) -> Any:
@@ -95,7 +98,8 @@ class Cells:
         """Give each point to its nearest centre. Until then it may be with any that covers it."""
         new_cells, xs = _NO_NEW_CELLS
         if self._assigned_revision != (revision := self.revision):
-            cells, self._assigned_revision = self._arrays.cells, revision
+            cells = self._arrays.cells
+            self._assigned_revision = revision
             new_cells = np.flatnonzero(cells["is_new"]).astype(np.uint16)
             new_cells = new_cells[np.argsort(cells["x"][new_cells])]
             xs = cells["x"][new_cells]
@@ -103,10 +107,12 @@ class Cells:
         self._count_work()
 
     def _remove_changed(self, points: ShardPoints, changed: Array) -> None:
-        arrays, slots = self._arrays, len(points.live)
+        arrays = self._arrays
+        slots = len(points.live)
         if len(arrays.owners) < slots:
             # Most of the pool is never written, and takes no memory unless it is copied.
-            used, length = self._state["pool_used"], pool_length(slots, len(arrays.cells))
+            used = self._state["pool_used"]
+            length = pool_length(slots, len(arrays.cells))
             self._arrays = arrays._replace(
                 owners=grown(arrays.owners, slots),
                 pool=grown(arrays.pool[:used], length),
@@ -122,7 +128,8 @@ class Cells:
         state = self._state
         self._work.distance_evaluations += int(state["distance_evaluations"])
         self._work.reclusterings += int(state["reclusterings"])
-        state["distance_evaluations"] = state["reclusterings"] = 0
+        state["distance_evaluations"] = 0
+        state["reclusterings"] = 0
 
 
 class Level(Cells):
@@ -239,7 +246,9 @@ class SlotLog:
         end = self.end + len(journal)
         self.trim_before(end - max(len(self.table), _MIN_LENGTH))
         if self._needed > self.end:
-            self._start = self._needed = self.end = end
+            self._start = end
+            self._needed = end
+            self.end = end
             return
         if end - self._start > len(self._slots):
             kept = self.since(self._needed)
@@ -279,7 +288,8 @@ class InlierLog(SlotLog):
     def exclude(self, slots: Array) -> None:
         """Hide these slots in place of those hidden before."""
         self.record(np.setxor1d(self._excluded, slots))
-        self._is_inlier[slots], self._excluded = False, slots
+        self._is_inlier[slots] = False
+        self._excluded = slots
 
     def _live(self) -> Array:
         return self._is_inlier
@@ -302,7 +312,8 @@ class ShardPartition(NamedTuple):
         """Describe the cells `numbers`, or all of them."""
         numbers = cells.numbers() if numbers is None else numbers
         slots = cells.centers(numbers)
-        ids, points = table.ids(slots), table.store.dump(slots)
+        ids = table.ids(slots)
+        points = table.store.dump(slots)
         summary = KCenterSummary(ids, points, cells.sizes(numbers), cells.radii(numbers), [], 0.0)
         part_of_cell = np.full(cells.limit + 1, -1)
         part_of_cell[numbers] = np.arange(len(numbers))

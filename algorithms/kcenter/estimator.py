@@ -57,7 +57,10 @@ class KCenter(Estimator[KCenterAnswer]):
         seed: int = 0,
         outliers: Outliers = 0,
     ) -> None:
-        self.k, self.epsilon, self.metric, self.seed = k, epsilon, metric, seed
+        self.k = k
+        self.epsilon = epsilon
+        self.metric = metric
+        self.seed = seed
         self.outliers = outliers
         super().__init__()
 
@@ -76,7 +79,9 @@ class KCenter(Estimator[KCenterAnswer]):
     def clusters(self) -> list[KCenterCluster]:
         """In the order of their centres' ids."""
         answer = self._answer()
-        centers, sizes, radii = map(np.array, answer.centers), answer.sizes, answer.radii
+        centers = map(np.array, answer.centers)
+        sizes = answer.sizes
+        radii = answer.radii
         return list(map(KCenterCluster, answer.center_ids, centers, sizes.tolist(), radii.tolist()))
 
     def cluster_of(self, id: Id) -> str | None:
@@ -118,7 +123,8 @@ class KCenter(Estimator[KCenterAnswer]):
         return answer
 
     def _cluster_index(self, id: Id) -> int:
-        slots, cluster_of_part = self._slot_of(id), self._answer().cluster_of_part[0]
+        slots = self._slot_of(id)
+        cluster_of_part = self._answer().cluster_of_part[0]
         part = self._shard.parts(slots)[0]
         return NO_LABEL if part < 0 else int(cluster_of_part[part])
 

@@ -27,9 +27,11 @@ from algorithms.model import Work
 # search finds the same boundary.
 LEVEL_RATIO = 2 * ROUNDING_MARGIN**4
 # Lower thresholds square to 0, and no two points are further apart than the highest.
-_LOWEST_EXPONENT, _HIGHEST_EXPONENT = -540, 110
+_LOWEST_EXPONENT = -540
+_HIGHEST_EXPONENT = 110
 _MAX_BISECTIONS = 40
-_SPARE_NETS, _SPARE_GUESSES = 1, 4
+_SPARE_NETS = 1
+_SPARE_GUESSES = 4
 
 
 class VisitedLevels(NamedTuple):
@@ -83,14 +85,18 @@ class LevelSearch:
             if not (exact := self.level(0.0)).has_failed:
                 return None, exact
             self._exponent = self._first_guess(exact)
-        low, high, stride = self._exponent - 1, self._exponent, 1
+        low = self._exponent - 1
+        high = self._exponent
+        stride = 1
         while not self._fails(low):
             if not (exact := self.level(0.0)).has_failed:
                 self._exponent = None
                 return None, exact
             low, high, stride = max(low - stride, _LOWEST_EXPONENT), low, 2 * stride
         while self._fails(high):
-            low, high, stride = high, min(high + stride, _HIGHEST_EXPONENT), 2 * stride
+            low = high
+            high = min(high + stride, _HIGHEST_EXPONENT)
+            stride = 2 * stride
         while high - low > 1:
             middle = (low + high) // 2
             low, high = (middle, high) if self._fails(middle) else (low, middle)
@@ -104,7 +110,8 @@ class LevelSearch:
         """
         metric = self.log.table.metric
         for _ in range(_MAX_BISECTIONS):
-            low, high = metric.distance(failed.threshold), metric.distance(holding.threshold)
+            low = metric.distance(failed.threshold)
+            high = metric.distance(holding.threshold)
             if high <= step * low:
                 break
             middle = self.level(float(metric.chord(math.sqrt(low) * math.sqrt(high))))
@@ -112,7 +119,8 @@ class LevelSearch:
         return failed, holding
 
     def visited_levels(self) -> VisitedLevels:
-        thresholds, ranks = np.array(sorted(self._visited)), self.log.points.ranks
+        thresholds = np.array(sorted(self._visited))
+        ranks = self.log.points.ranks
         centers = np.full((len(thresholds), self._capacity + 1), -1)
         for row, threshold in zip(centers, thresholds.tolist(), strict=True):
             slots = self._levels[threshold][0].first_centers()
@@ -157,7 +165,10 @@ class LevelClusters:
 
     def __init__(self, log: SlotLog, k: int, ratio: float, work: Work) -> None:
         self.levels = LevelSearch(log, k, False, work)
-        self._log, self._k, self._ratio, self._work = log, k, ratio, work
+        self._log = log
+        self._k = k
+        self._ratio = ratio
+        self._work = work
         self._cache = DistanceCache() if log.table.metric.has_paths else None
         self._voronoi: VoronoiCells | None = None
         self._position = 0  # Of `_voronoi` in the log.
@@ -168,7 +179,8 @@ class LevelClusters:
         if not self._log.holds(self.levels.oldest_position):
             self.levels.drop_unused_levels()
         if not self._log.holds(self._position):
-            self._voronoi = self._last = None
+            self._voronoi = None
+            self._last = None
         oldest = min(self.levels.oldest_position, self._log.end)
         return oldest if self._voronoi is None else min(oldest, self._position)
 
@@ -181,10 +193,12 @@ class LevelClusters:
 
     def _with_same_centers(self) -> ShardPartition | None:
         """Most updates change no level's centres. The levels can then catch up on them later."""
-        log, voronoi = self._log, self._voronoi
+        log = self._log
+        voronoi = self._voronoi
         if self._last is None or voronoi is None or not log.holds(self._position):
             return None
-        (partition, visited), changed = self._last, log.since(self._position)
+        (partition, visited) = self._last
+        changed = log.since(self._position)
         if len(changed) > _MAX_CHECKED_CHANGES or not keeps_centers(log.points, changed, *visited):
             return None
         voronoi.reassign(log.points, changed)
@@ -197,13 +211,15 @@ class LevelClusters:
         return partition
 
     def _search(self) -> ShardPartition:
-        log, self._last = self._log, None
+        log = self._log
+        self._last = None
         failed, holding = self.levels.boundary()
         if failed is None:
             holding.assign_to_nearest(log.points)
             return ShardPartition.of(log.table, holding)
         failed, holding = self.levels.bisect(failed, holding, self._ratio / 2)
-        centers, witnesses = holding.first_centers(), failed.first_centers()
+        centers = holding.first_centers()
+        witnesses = failed.first_centers()
         # The level may need fewer than k centres. The witnesses furthest from them fill it up.
         items = PointSet.at(log.points.space, np.concatenate([centers, witnesses]), self._cache)
         chosen = FarthestFirst.of(items, np.arange(len(centers)), self._k).chosen
@@ -218,12 +234,16 @@ class LevelClusters:
         return partition
 
     def _assign(self, holding: Level, centers: Array) -> VoronoiCells:
-        log, voronoi, threshold = self._log, self._voronoi, holding.threshold
+        log = self._log
+        voronoi = self._voronoi
+        threshold = holding.threshold
         if voronoi is None or not log.holds(self._position) or not voronoi.can_serve(threshold):
-            voronoi, self._position = VoronoiCells.around(threshold, self._k, self._work), log.end
+            voronoi = VoronoiCells.around(threshold, self._k, self._work)
+            self._position = log.end
         voronoi.catch_up(log.table, log.points, log.since(self._position), centers)
         voronoi.assign_to_nearest(log.points)
-        self._voronoi, self._position = voronoi, log.end
+        self._voronoi = voronoi
+        self._position = log.end
         return voronoi
 
 

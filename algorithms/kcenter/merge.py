@@ -86,7 +86,8 @@ class Parts:
     """One or more balls. Farthest-first picks k centres, and one more pick gives the witnesses."""
 
     def __init__(self, items: PointSet, radii: Array, k: int) -> None:
-        self.items, self.radii = items, radii
+        self.items = items
+        self.radii = radii
         self.farthest_first = FarthestFirst.of(items, np.zeros(1, np.int64), k)
         self.witness_gap = math.sqrt(self.farthest_first.squares.max())
 
@@ -213,7 +214,8 @@ def _best_centers(parts: Parts, metric: Metric, k: int, shards: int) -> Farthest
 
     That can happen because the search adds chords, not arcs.
     """
-    start, largest = parts.farthest_first, parts.radii.max()
+    start = parts.farthest_first
+    largest = parts.radii.max()
     if not parts.witness_gap or (shards > 1 and not is_affordable(parts.items, k)):
         return start
     if shards > 1 and 2 * largest > parts.witness_gap:

@@ -125,7 +125,8 @@ def set_listed(arrays: CellArrays, number: int, width: int, is_listed: bool) -> 
             for near_z in range(z - (axes > 2), z + (axes > 2) + 1):
                 bucket = _bucket(arrays, near_x, near_y, near_z)
                 if is_listed:
-                    arrays.links[node], arrays.buckets[bucket] = arrays.buckets[bucket], node
+                    arrays.links[node] = arrays.buckets[bucket]
+                    arrays.buckets[bucket] = node
                 else:
                     unchain(arrays.buckets, arrays.links, bucket, node)
                 node += 1
@@ -196,7 +197,8 @@ def queued(points: ShardPoints, position: int) -> int:
 
 @step
 def add_member(arrays: CellArrays, number: int, slot: int, band: int) -> None:
-    state, cell = arrays.state[0], arrays.cells[unsigned(number)]
+    state = arrays.state[0]
+    cell = arrays.cells[unsigned(number)]
     tail = signed(cell.tail)
     if tail & (CHUNK - 1) == CHUNK - 1:
         chunk = state.first_free_chunk
@@ -218,10 +220,12 @@ def add_member(arrays: CellArrays, number: int, slot: int, band: int) -> None:
 @loop
 def enqueue_outer(arrays: CellArrays, points: ShardPoints, number: int, least_band: int) -> None:
     """Queue the members with at least this band, and perhaps a few others. They stay listed."""
-    state, tail = arrays.state[0], signed(arrays.cells[number].tail)
+    state = arrays.state[0]
+    tail = signed(arrays.cells[number].tail)
     while tail != EMPTY_LIST:
         chunk = tail & -CHUNK
-        before, end = signed(arrays.pool[chunk]), state.queue_tail
+        before = signed(arrays.pool[chunk])
+        end = state.queue_tail
         prefetch(arrays.pool, before & -CHUNK)
         prefetch(arrays.pool, before)
         prefetch(arrays.bands, before)
@@ -250,7 +254,8 @@ def compact(arrays: CellArrays, points: ShardPoints, number: int) -> None:
     """Drop the points that have left from a cell's list. Its members also stay in the queue's
     array, just past the tail, for the caller to read."""
     state = arrays.state[0]
-    start, tail = state.queue_tail, _detach(arrays, number)
+    start = state.queue_tail
+    tail = _detach(arrays, number)
     while tail != EMPTY_LIST:
         chunk = tail & -CHUNK
         # Backwards, because a slot that was used again has its true band in its newest entry.
@@ -270,15 +275,19 @@ def _detach(arrays: CellArrays, number: int) -> int:
     """Give a cell an empty list, and return where its old one ends."""
     cell = arrays.cells[number]
     tail = signed(cell.tail)
-    cell.tail, cell.listed, cell.size = EMPTY_LIST, 0, 0
+    cell.tail = EMPTY_LIST
+    cell.listed = 0
+    cell.size = 0
     return tail
 
 
 @step
 def _free(arrays: CellArrays, chunk: int) -> int:
     """Return a chunk to the pool, and tell where the one before it ends."""
-    state, tail = arrays.state[0], signed(arrays.pool[chunk])
-    arrays.pool[chunk], state.first_free_chunk = state.first_free_chunk, chunk
+    state = arrays.state[0]
+    tail = signed(arrays.pool[chunk])
+    arrays.pool[chunk] = state.first_free_chunk
+    state.first_free_chunk = chunk
     return tail
 
 
@@ -340,7 +349,8 @@ def assign_queued(arrays: CellArrays, points: ShardPoints) -> None:
             else:
                 add_member(arrays, number, slot, band_of(arrays, gap))
                 _grow_radius(arrays, number, slot, gap)
-    state.queue_head = state.queue_tail = 0
+    state.queue_head = 0
+    state.queue_tail = 0
 
 
 @loop
@@ -357,8 +367,10 @@ def assign_to_nearest(
         cell = arrays.cells[number]
         if not cell.is_open:
             continue
-        center, count = center_of(cell), 0
-        limit, contested = _SEPARATION * cell.square, cell.square
+        center = center_of(cell)
+        count = 0
+        limit = _SEPARATION * cell.square
+        contested = cell.square
         if cell.square:
             span = math.sqrt(limit)
             for position in range(np.searchsorted(xs, cell.x - span), len(xs)):
@@ -368,16 +380,20 @@ def assign_to_nearest(
                 state.distance_evaluations += 1
                 gap = square(points.space, center, center_of(arrays.cells[other]), limit)
                 if gap <= limit and other != number:
-                    neighbours[count], contested = other, min(contested, gap / _SEPARATION)
+                    neighbours[count] = other
+                    contested = min(contested, gap / _SEPARATION)
                     count += 1
         if count or cell.is_stale:
             # Only outer members can move or be the farthest. If none of them stays, look deeper.
-            least_band, depth = band_of(arrays, contested), 2
+            least_band = band_of(arrays, contested)
+            depth = 2
             while _reassign(arrays, points, number, neighbours[:count], least_band) < least_band:
-                least_band, depth = least_band - depth, 4 * depth
+                least_band = least_band - depth
+                depth = 4 * depth
             if needs_compaction(arrays, number):
                 compact(arrays, points, number)
-        cell.is_new = cell.is_stale = False
+        cell.is_new = False
+        cell.is_stale = False
 
 
 @loop
@@ -390,7 +406,8 @@ def keeps_centers(
     threshold, and `max_ranks` the highest rank that matters.
     """
     for slot in changed:
-        projection, rank = project(points.space, slot), points.ranks[slot]
+        projection = project(points.space, slot)
+        rank = points.ranks[slot]
         for level in range(len(limits)):
             is_harmless = not points.live[slot] or rank > max_ranks[level]
             for center in centers[level]:
@@ -412,8 +429,13 @@ def open_cell(arrays: CellArrays, points: ShardPoints, slot: int) -> int:
     cell = arrays.cells[number]
     state.first_closed = cell.tail
     cell.slot, cell.x, cell.y, cell.z = project(points.space, slot)
-    cell.rank, cell.square, cell.farthest, cell.tail = points.ranks[slot], 0.0, slot, EMPTY_LIST
-    cell.is_open, cell.is_new, cell.is_stale = True, True, False
+    cell.rank = points.ranks[slot]
+    cell.square = 0.0
+    cell.farthest = slot
+    cell.tail = EMPTY_LIST
+    cell.is_open = True
+    cell.is_new = True
+    cell.is_stale = False
     set_listed(arrays, number, points.space.width, cell.is_open)
     state.open_cells += 1
     state.revision += 1
@@ -422,12 +444,15 @@ def open_cell(arrays: CellArrays, points: ShardPoints, slot: int) -> int:
 
 @loop
 def close_cell(arrays: CellArrays, points: ShardPoints, number: int) -> None:
-    state, cell = arrays.state[0], arrays.cells[number]
+    state = arrays.state[0]
+    cell = arrays.cells[number]
     state.reclusterings += cell.size > 1
     enqueue_all(arrays, points, number)
-    cell.is_open = cell.is_new = False
+    cell.is_open = False
+    cell.is_new = False
     set_listed(arrays, number, points.space.width, cell.is_open)
-    cell.tail, state.first_closed = state.first_closed, number
+    cell.tail = state.first_closed
+    state.first_closed = number
     state.open_cells -= 1
     state.revision += 1
 
@@ -438,7 +463,9 @@ def _nearest(
 ) -> tuple[int, float]:
     """The nearest centre that the point may join. Ties go to the lower rank."""
     state = arrays.state[0]
-    best, least, evaluations = signed(NO_CELL), state.threshold * state.threshold, 0
+    best = signed(NO_CELL)
+    least = state.threshold * state.threshold
+    evaluations = 0
     node = first_node(arrays, projection)
     while node:
         number = signed(node >> NODE_BITS)
@@ -461,13 +488,15 @@ def _nearest(
 def _grow_radius(arrays: CellArrays, number: int, slot: int, gap: float) -> None:
     cell = arrays.cells[unsigned(number)]
     if gap > cell.square:
-        cell.square, cell.farthest = gap, slot
+        cell.square = gap
+        cell.farthest = slot
 
 
 @loop
 def _make_center(arrays: CellArrays, points: ShardPoints, projection: Projection) -> None:
     """Make an uncovered point a centre, and close the cells whose centres it covers."""
-    state, slot = arrays.state[0], points.queue.dtype.type(projection[0])
+    state = arrays.state[0]
+    slot = points.queue.dtype.type(projection[0])
     limit = state.threshold * state.threshold
     node = first_node(arrays, projection)
     while node:
@@ -479,10 +508,12 @@ def _make_center(arrays: CellArrays, points: ShardPoints, projection: Projection
             node = first_node(arrays, projection)
     if state.open_cells == len(arrays.cells) - 1:
         # Out of cells: lower `max_rank` to just below that of the last centre.
-        last, last_rank = signed(NO_CELL), points.ranks[slot]
+        last = signed(NO_CELL)
+        last_rank = points.ranks[slot]
         for number in range(1, len(arrays.cells)):
             if arrays.cells[number].rank > last_rank:
-                last, last_rank = number, arrays.cells[number].rank
+                last = number
+                last_rank = arrays.cells[number].rank
         state.max_rank = last_rank - unsigned(1)
         if last == NO_CELL:
             return
@@ -498,10 +529,13 @@ def _reassign(
 
     The cell's radius becomes that of those which stay. Returns its band.
     """
-    state, cell = arrays.state[0], arrays.cells[number]
+    state = arrays.state[0]
+    cell = arrays.cells[number]
     enqueue_outer(arrays, points, number, least_band)
-    count, center = state.queue_tail, center_of(cell)
-    cell.square, cell.farthest = 0.0, cell.slot
+    count = state.queue_tail
+    center = center_of(cell)
+    cell.square = 0.0
+    cell.farthest = cell.slot
     for position in range(min(count, _LOOKAHEAD)):
         prefetch(points.space.values, queued(points, position))
     for position in range(count):
@@ -509,13 +543,15 @@ def _reassign(
             prefetch(points.space.values, queued(points, position + _LOOKAHEAD))
         slot = queued(points, position)
         projection = project(points.space, slot)
-        best, least = number, square(points.space, projection, center, np.inf)
+        best = number
+        least = square(points.space, projection, center, np.inf)
         for other in neighbours:
             neighbour = arrays.cells[other]
             gap = square(points.space, projection, center_of(neighbour), least)
             is_nearer = gap < least or (gap == least and neighbour.rank < arrays.cells[best].rank)
             if is_nearer and (neighbour.rank <= points.ranks[slot] or not state.is_ranked):
-                best, least = signed(other), gap
+                best = signed(other)
+                least = gap
         if best == number:
             arrays.owners[slot] = number
         else:

@@ -66,7 +66,8 @@ class SetCover(NamedTuple):
     @classmethod
     def on(cls, items: PointSet, radii: Array, centers: Array) -> "SetCover":
         """An instance with no elements yet, whose centres are the items `centers`."""
-        size, k = len(radii), len(centers)
+        size = len(radii)
+        k = len(centers)
         cover = cls(
             state=np.zeros(1, _STATE),
             radii=radii,
@@ -109,7 +110,8 @@ def set_target(items: PointSet, cover: SetCover, target: float) -> None:
 @loop
 def swap(items: PointSet, cover: SetCover) -> bool:
     """Make the best swap that covers one of the uncovered elements. False if there is none."""
-    state, centers = cover.state[0], cover.centers
+    state = cover.state[0]
+    centers = cover.centers
     uncovered = unsigned(0)
     for element in range(state.count):
         if cover.covers[element] == 0:
@@ -123,37 +125,44 @@ def swap(items: PointSet, cover: SetCover) -> bool:
     rows = _score_candidates(items, cover, chosen, count)
 
     for row in range(rows):
-        gains, best = cover.gains[row], 0
+        gains = cover.gains[row]
+        best = 0
         for candidate in range(count):
             gains[candidate] += cover.gains[0, candidate] if row else 0.0
             best = candidate if gains[candidate] > gains[unsigned(best)] else best
         cover.picks[row] = best
-    leaving, most = signed(0), -np.inf
+    leaving = signed(0)
+    most = -np.inf
     for number in range(len(centers)):
         center = centers[number]
         gain = cover.gains[center.row, cover.picks[center.row]] - center.loss
         is_tabu = center.placed_at > 0 and state.steps - center.placed_at <= _TABU_STEPS
         if gain > most and not (is_tabu and len(centers) > 2 * _TABU_STEPS):
-            leaving, most = number, gain
+            leaving = number
+            most = gain
     entering = signed(cover.picks[centers[leaving].row])
     _count_covers(items, cover, leaving, signed(-1))
     copy_projection(cover.candidate_projections, entering, cover.center_projections, leaving)
     _count_covers(items, cover, leaving, signed(1))
-    centers[leaving].has_moved, centers[leaving].placed_at = True, state.steps
+    centers[leaving].has_moved = True
+    centers[leaving].placed_at = state.steps
     return True
 
 
 @loop
 def _init_element(items: PointSet, cover: SetCover, element: int) -> None:
-    squares, item = cover.squares[: len(cover.centers)], item_at(cover.projections, element)
+    squares = cover.squares[: len(cover.centers)]
+    item = item_at(cover.projections, element)
     limit = (cover.state[0].target - cover.radii[item]) ** 2
     squares_to_block(items, item, cover.center_projections, signed(0), squares)
-    covers, cover_sum = 0, 0
+    covers = 0
+    cover_sum = 0
     for number in range(len(squares)):
         covers += squares[number] <= limit
         cover_sum += number * (squares[number] <= limit)
     cover.cover_limits[element] = limit
-    cover.covers[element], cover.cover_sums[element] = covers, cover_sum
+    cover.covers[element] = covers
+    cover.cover_sums[element] = cover_sum
     if covers == 1:
         cover.centers[cover_sum].loss += cover.weights[element]
 
@@ -161,16 +170,20 @@ def _init_element(items: PointSet, cover: SetCover, element: int) -> None:
 @step
 def _find_candidates(items: PointSet, cover: SetCover, element: int) -> int:
     """Collect items that would cover `element`. There is always one: its own."""
-    item, limit = item_at(cover.projections, element), cover.cover_limits[element]
-    size, count = len(items.slots), 0
-    start, left = _random(cover) % size, size
+    item = item_at(cover.projections, element)
+    limit = cover.cover_limits[element]
+    size = len(items.slots)
+    count = 0
+    start = _random(cover) % size
+    left = size
     while left and count < _CANDIDATES:
         squares = cover.squares[: min(_SCAN, left, size - start)]
         squares_to_block(items, item, items.projections, start, squares)
         for offset in range(len(squares)):
             cover.picks[unsigned(count)] = start + offset
             count += squares[offset] <= limit
-        start, left = (start + len(squares)) % size, left - len(squares)
+        start = (start + len(squares)) % size
+        left = left - len(squares)
     count = min(count, _CANDIDATES)
     for candidate in range(count):
         copy_projection(
@@ -186,13 +199,16 @@ def _find_candidates(items: PointSet, cover: SetCover, element: int) -> int:
 def _score_candidates(items: PointSet, cover: SetCover, chosen: int, count: int) -> int:
     """Add up the weight that each candidate covers, in a row for the one centre that covers it
     now. Returns the number of rows."""
-    state, gains = cover.state[0], cover.gains
-    squares, candidate_squares = cover.squares[: state.count], cover.candidate_squares[:count]
+    state = cover.state[0]
+    gains = cover.gains
+    squares = cover.squares[: state.count]
+    candidate_squares = cover.candidate_squares[:count]
     squares_to_block(
         items, item_at(cover.projections, chosen), cover.projections, signed(0), squares
     )
     # No candidate covers an element that is further off than the sum of their two limits.
-    nearby, own = 0, cover.cover_limits[chosen]
+    nearby = 0
+    own = cover.cover_limits[chosen]
     for element in range(len(squares)):
         cover.picks[unsigned(nearby)] = element
         is_near = squares[element] <= 2 * (own + cover.cover_limits[element])
@@ -212,7 +228,9 @@ def _score_candidates(items: PointSet, cover: SetCover, chosen: int, count: int)
             row = center.row
         item = item_at(cover.projections, signed(element))
         squares_to_block(items, item, cover.candidate_projections, signed(0), candidate_squares)
-        limit, weight, gain = cover.cover_limits[element], cover.weights[element], gains[row]
+        limit = cover.cover_limits[element]
+        weight = cover.weights[element]
+        gain = gains[row]
         for candidate in range(count):
             gain[candidate] += weight if candidate_squares[candidate] <= limit else 0.0
     return rows
@@ -248,7 +266,8 @@ def _random(cover: SetCover) -> int:
 # The shares by which the target is under the best radius, each used until it stalls.
 _STRIDES = (0.12, 0.06, 0.03, 0.015)
 _PATIENCE_PER_CENTER = 4
-_MIN_PATIENCE, _MAX_PATIENCE = 40, 600
+_MIN_PATIENCE = 40
+_MAX_PATIENCE = 600
 _MIN_COSTLY_EVALUATIONS = 20_000
 _MAX_OPERATIONS = 1 << 30
 
@@ -272,7 +291,9 @@ def improved(
 
     Stopping at `good_enough` changes nothing before it: a longer search ends at least as well.
     """
-    size, best, floor = len(radii), centers.copy(), float(radii.max())
+    size = len(radii)
+    best = centers.copy()
+    floor = float(radii.max())
     balls = _Balls(np.zeros(size, np.int64), np.empty(size), np.zeros(size, np.bool_), best.copy())
     cover = SetCover.on(items, radii, centers)
     return best, _run(items, balls, cover, best, floor, max(good_enough, floor))
@@ -282,7 +303,8 @@ def improved(
 def _run(
     items: PointSet, balls: _Balls, cover: SetCover, best: Array, floor: float, good_enough: float
 ) -> float:
-    state, k = cover.state[0], len(best)
+    state = cover.state[0]
+    k = len(best)
     patience = min(max(_PATIENCE_PER_CENTER * k, _MIN_PATIENCE), _MAX_PATIENCE)
     last_evaluation = max(2 * k * len(items.slots), _MIN_COSTLY_EVALUATIONS) + items.evaluations[0]
     radius = _evaluate(items, balls, cover)
@@ -314,7 +336,9 @@ def _run(
 @loop
 def _evaluate(items: PointSet, balls: _Balls, cover: SetCover) -> float:
     """Find each centre's worst ball beyond the target, and return a radius that covers all."""
-    centers, target, picks = cover.centers, cover.state[0].target, cover.picks
+    centers = cover.centers
+    target = cover.state[0].target
+    picks = cover.picks
     # Picking first and working afterwards spares a mispredicted branch for each ball.
     moved = 0
     for ball in range(len(balls.costs)):
@@ -325,7 +349,8 @@ def _evaluate(items: PointSet, balls: _Balls, cover: SetCover) -> float:
         gap = square_between(items, items.memo, signed(ball), center)
         balls.costs[ball] = math.sqrt(gap) + cover.radii[ball]
     for number in range(len(centers)):
-        centers[number].has_moved, balls.worst[number] = False, -1
+        centers[number].has_moved = False
+        balls.worst[number] = -1
     radius = 0.0
     for ball in range(len(balls.costs)):
         if balls.costs[ball] > target:
@@ -338,7 +363,8 @@ def _evaluate(items: PointSet, balls: _Balls, cover: SetCover) -> float:
 def _reassign(items: PointSet, balls: _Balls, cover: SetCover, ball: int) -> None:
     squares = cover.squares[: len(cover.centers)]
     squares_to_block(items, ball, cover.center_projections, signed(0), squares)
-    nearest, least = 0, np.inf
+    nearest = 0
+    least = np.inf
     for number in range(len(squares)):
         nearest = number if squares[number] < least else nearest
         least = min(least, squares[number])
@@ -417,7 +443,9 @@ def _improved(
     if not (radius_square := _trimmed_max(squares, weights, budget)):
         return squares
     near = np.flatnonzero((weights > 1) | (squares <= _HOPELESS * radius_square))
-    size, k, near_items = len(near), len(centers), items.take(near)
+    size = len(near)
+    k = len(centers)
+    near_items = items.take(near)
     scratch = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size), np.empty(k)
     coverage = _Coverage(weights[near], near.searchsorted(centers), *scratch)
     swaps = min(_SWAPS_PER_CENTER * k, _MAX_DISTANCES_PER_ROUND // size, size // 4)
@@ -426,7 +454,8 @@ def _improved(
         if _swap_centers(near_items, coverage, limit, turn * swaps, swaps):
             found = FarthestFirst.of(items, near[coverage.centers], k).squares
             if (reached := _trimmed_max(found, weights, budget)) < radius_square:
-                radius_square, squares = reached, found
+                radius_square = reached
+                squares = found
     return squares
 
 
@@ -440,7 +469,8 @@ def _trimmed_max(values: Array, weights: Array, budget: int) -> float:
 def _farthest_first(items: PointSet, weights: Array, k: int, budget: int) -> tuple[Array, Array]:
     """Farthest-first that passes over the farthest `budget` points, so it takes no lone glitch."""
     # The item nearest to the median in each coordinate is not one either.
-    axes, half = items.projections[1:], int(weights.sum()) // 2
+    axes = items.projections[1:]
+    half = int(weights.sum()) // 2
     median = np.array([[_trimmed_max(axis, weights, half)] for axis in axes])
     centers = [int(np.abs(axes - median).max(axis=0).argmin())]
     squares = items.squares_from(centers[0])
@@ -457,14 +487,16 @@ def _swap_centers(
 ) -> bool:
     """Try `count` swaps, and make those that cover more weight within the squared `limit`."""
     weights, centers, covers, cover_sums, squares, losses = coverage
-    covers[:] = cover_sums[:] = 0
+    covers[:] = 0
+    cover_sums[:] = 0
     for number in range(len(centers)):
         _count_coverage(items, coverage, limit, number, signed(1))
     has_changed = False
     for turn in range(first, first + count):
         candidate = _candidate(items, coverage, limit, turn)
         squares_to_block(items, candidate, items.projections, signed(0), squares)
-        gain, losses[:] = 0, 0
+        gain = 0
+        losses[:] = 0
         for item in range(len(squares)):
             if squares[item] <= limit:
                 gain += weights[item] * (covers[item] == 0)
@@ -475,7 +507,8 @@ def _swap_centers(
             leaving = number if losses[number] < losses[leaving] else leaving
         if gain > max(losses[leaving], 1):  # No centre is spent on one point.
             _count_coverage(items, coverage, limit, leaving, signed(-1))
-            centers[leaving], has_changed = candidate, True
+            centers[leaving] = candidate
+            has_changed = True
             _count_coverage(items, coverage, limit, leaving, signed(1))
     return has_changed
 
@@ -483,7 +516,8 @@ def _swap_centers(
 @step
 def _candidate(items: PointSet, coverage: _Coverage, limit: float, turn: int) -> int:
     """By turns an item that would cover an uncovered one, and an item close to a centre."""
-    size, squares = len(coverage.squares), coverage.squares
+    size = len(coverage.squares)
+    squares = coverage.squares
     if turn & 1:
         origin = coverage.centers[(turn >> 1) % len(coverage.centers)]
         limit *= _SMALL_MOVE

@@ -23,7 +23,8 @@ from algorithms.model import Work
 MAX_K = 10_000
 # The share of ε that a shard uses. The rest is the merge's allowance for rounding.
 _EPSILON_SHARE = 0.9
-_MAX_SPARE_PARTS, _MAX_COSTLY_SPARE_PARTS = 16_384, 1024
+_MAX_SPARE_PARTS = 16_384
+_MAX_COSTLY_SPARE_PARTS = 1024
 _SPARE_WITNESSES = 256
 
 
@@ -45,7 +46,9 @@ class KCenterShard:
         if not 0 < epsilon < math.inf:
             raise ValueError("epsilon must be a number above 0")
         self.work = Work()
-        self._table, self._k, self._shards = table, k, shards
+        self._table = table
+        self._k = k
+        self._shards = shards
         self._outliers = outliers if parse_outliers(outliers) else 0
         self._ratio = 2 + _EPSILON_SHARE * epsilon
         self._cache = DistanceCache() if table.metric.has_paths else None
@@ -81,7 +84,8 @@ class KCenterShard:
 
     def members(self, parts: Array) -> Array:
         """The slots in some parts of the summary just made."""
-        cells, numbers = self._current.cells, self._current.numbers[parts].tolist()
+        cells = self._current.cells
+        numbers = self._current.numbers[parts].tolist()
         return np.concatenate([cells.members(self._log.points, number) for number in numbers])
 
     def _start_levels(self, spare: int) -> None:
@@ -121,7 +125,8 @@ class KCenterShard:
         self, partition: ShardPartition, items: PointSet | None = None
     ) -> tuple[ShardPartition, bool]:
         """Find witnesses, and run as much of the merge's search as it takes to prove the ratio."""
-        radii, metric = partition.summary.radii, self._table.metric
+        radii = partition.summary.radii
+        metric = self._table.metric
         if not radii.any() and (self._shards == 1 or len(radii) <= self._k):
             return partition, True  # The merge finds the same witnesses.
         parts = Parts(items or self._items(partition), radii, self._k)
@@ -137,7 +142,8 @@ class KCenterShard:
 
     def _with_spare_parts(self) -> ShardPartition:
         """All points, with room for the shard's outliers to be parts of their own."""
-        metric, count = self._table.metric, len(self._table)
+        metric = self._table.metric
+        count = len(self._table)
         expected = outlier_budget(self._outliers, count * self._shards) // self._shards
         spare = expected if self._shards == 1 else expected * 5 // 4 + 16
         most = _MAX_SPARE_PARTS if is_flat(metric) else _MAX_COSTLY_SPARE_PARTS
@@ -168,14 +174,17 @@ class KCenterShard:
     def _without_outliers(
         self, log: InlierLog, clusters: LevelClusters, refine: bool
     ) -> ShardPartition:
-        partition, table = self._with_spare_parts(), self._table
+        partition = self._with_spare_parts()
+        table = self._table
         if not len(table):
             return partition
-        items, sizes = self._items(partition), partition.cells.sizes(partition.numbers)
+        items = self._items(partition)
+        sizes = partition.cells.sizes(partition.numbers)
         budget = outlier_budget(self._outliers, len(table))
         is_outlier, _ = choose_outliers(items, sizes, self._k, budget)
         items.count_work(self.work)
-        count, kept = int(sizes[is_outlier].sum()), np.flatnonzero(~is_outlier)
+        count = int(sizes[is_outlier].sum())
+        kept = np.flatnonzero(~is_outlier)
         if refine:
             inliers = ShardPartition.of(table, partition.cells, partition.numbers[kept])
             inliers, is_proven = self._certified(inliers, items.take(kept))

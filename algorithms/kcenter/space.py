@@ -46,7 +46,8 @@ def is_flat(metric: Metric) -> bool:
 def space_of(store: Store) -> Space:
     width = store.metric.width
     if isinstance(store, PathStore):
-        paths, boxes = store.paths, np.empty((MAX_VERTICES // _BOX_VERTICES + 1, PROJECTED_AXES, 2))
+        paths = store.paths
+        boxes = np.empty((MAX_VERTICES // _BOX_VERTICES + 1, PROJECTED_AXES, 2))
         return Space(paths.values, PathArrays(paths.starts, paths.lengths, boxes), width, False)
     return Space(store.vectors, None, width, is_flat(store.metric))
 
@@ -67,7 +68,9 @@ def square(space: Space, first: Projection, second: Projection, limit: float) ->
 
 @step
 def flat_square(first: Projection, second: Projection) -> float:
-    x, y, z = first[1] - second[1], first[2] - second[2], first[3] - second[3]
+    x = first[1] - second[1]
+    y = first[2] - second[2]
+    z = first[3] - second[3]
     return x * x + y * y + z * z
 
 
@@ -77,7 +80,9 @@ def _stored_square(
 ) -> float:
     if paths is None:
         return _row_square(space.values, first[0], second[0], space.width)
-    x, y, z = first[1] - second[1], first[2] - second[2], first[3] - second[3]
+    x = first[1] - second[1]
+    y = first[2] - second[2]
+    z = first[3] - second[3]
     if max(x * x, y * y, z * z) > limit:
         return np.inf
     return _hausdorff_square(space, paths, first[0], second[0], limit)
@@ -100,7 +105,9 @@ def _lowest_corner(space: Space, paths: PathArrays | None, slot: int) -> tuple[f
     x = y = z = np.inf
     for vertex in range(paths.starts[slot], paths.starts[slot] + paths.lengths[slot]):
         axes = _first_axes(space, vertex)
-        x, y, z = min(x, axes[0]), min(y, axes[1]), min(z, axes[2])
+        x = min(x, axes[0])
+        y = min(y, axes[1])
+        z = min(z, axes[2])
     return x, y, z
 
 
@@ -121,12 +128,14 @@ def _hausdorff_square(
     """
     worst = 0.0
     for source, target in ((first, second), (second, first)):
-        origin, count = paths.starts[source], signed(paths.lengths[source])
+        origin = paths.starts[source]
+        count = signed(paths.lengths[source])
         if paths.lengths[target] > _BOX_VERTICES:
             _fill_boxes(space, paths, target)
         # The last vertex comes first, because the worst gap is often at an end.
         gap, neighbour = _nearest_vertex(space, paths, origin + count - 1, target, signed(0), worst)
-        worst, stride = max(worst, gap), 1
+        worst = max(worst, gap)
+        stride = 1
         while stride * _BOX_VERTICES < count:
             stride *= _REFINEMENT
         while stride:
@@ -147,14 +156,17 @@ def _nearest_vertex(
 
     The search spreads both ways from `guess`, and then tries each box that is near enough.
     """
-    start, length = paths.starts[slot], signed(paths.lengths[slot])
-    nearest, neighbour = np.inf, guess
+    start = paths.starts[slot]
+    length = signed(paths.lengths[slot])
+    nearest = np.inf
+    neighbour = guess
     for tried in range(min(length, _BOX_VERTICES)):
         other = guess + ((tried + 1) >> 1 if tried & 1 else -(tried >> 1))
         other += length if other < 0 else -length if other >= length else 0
         gap = _row_square(space.values, vertex, start + other, space.width)
         if gap < nearest:
-            nearest, neighbour = gap, other
+            nearest = gap
+            neighbour = other
             if gap <= near_enough:
                 return nearest, neighbour
     for first in range(0, length if length > _BOX_VERTICES else 0, _BOX_VERTICES):
@@ -162,7 +174,8 @@ def _nearest_vertex(
             for other in range(first, min(first + _BOX_VERTICES, length)):
                 gap = _row_square(space.values, vertex, start + other, space.width)
                 if gap < nearest:
-                    nearest, neighbour = gap, other
+                    nearest = gap
+                    neighbour = other
             if nearest <= near_enough:
                 break
     return nearest, neighbour
@@ -170,14 +183,17 @@ def _nearest_vertex(
 
 @loop
 def _fill_boxes(space: Space, paths: PathArrays, slot: int) -> None:
-    start, end = paths.starts[slot], paths.starts[slot] + paths.lengths[slot]
+    start = paths.starts[slot]
+    end = paths.starts[slot] + paths.lengths[slot]
     for box, first in enumerate(range(start, end, _BOX_VERTICES)):
         for axis in range(min(space.width, PROJECTED_AXES)):
             low = high = space.values[first, axis]
             for vertex in range(unsigned(first), unsigned(min(first + _BOX_VERTICES, end))):
                 value = space.values[vertex, unsigned(axis)]
-                low, high = value if value < low else low, value if value > high else high
-            paths.boxes[box, axis, 0], paths.boxes[box, axis, 1] = low, high
+                low = value if value < low else low
+                high = value if value > high else high
+            paths.boxes[box, axis, 0] = low
+            paths.boxes[box, axis, 1] = high
 
 
 @step
@@ -225,9 +241,11 @@ class DistanceCache:
         if not rows:
             self.clear()
         gone = list(set(self._rows.values()) - set(rows.values()))
-        self._squares[gone] = self._squares[:, gone] = 0
+        self._squares[gone] = 0
+        self._squares[:, gone] = 0
         if len(keys) > (size := len(self._squares)):
-            old, self._squares = self._squares, np.zeros((len(keys) + len(keys) // 8,) * 2)
+            old = self._squares
+            self._squares = np.zeros((len(keys) + len(keys) // 8,) * 2)
             self._squares[:size, :size] = old
         free = set(range(len(self._squares))) - set(rows.values())
         self._rows = rows
@@ -266,7 +284,8 @@ class PointSet(NamedTuple):
     def at(cls, space: Space, slots: Array, cache: DistanceCache | None = None) -> "PointSet":
         known = cache.keep_only(space, slots) if cache else NO_CACHE
         memo = None if space.is_flat else Memo(np.zeros((_MEMO_LENGTH, 2)), *known)
-        projections, evaluations = np.empty((4, len(slots))), np.zeros(2, np.int64)
+        projections = np.empty((4, len(slots)))
+        evaluations = np.zeros(2, np.int64)
         items = cls(space, slots, projections, memo, evaluations)
         _project_all(items)
         return items
@@ -340,7 +359,9 @@ def _squares_to_block(
 
 @loop
 def _flat_squares(projection: Projection, block: Array, start: int, squares: Array) -> None:
-    xs, ys, zs = block[1, start:], block[2, start:], block[3, start:]
+    xs = block[1, start:]
+    ys = block[2, start:]
+    zs = block[3, start:]
     for position in range(len(squares)):
         other = signed(0), xs[position], ys[position], zs[position]
         squares[position] = flat_square(projection, other)
@@ -383,7 +404,8 @@ def _projection(items: PointSet, item: int) -> Projection:
 def _slow_square(items: PointSet, memo: Memo, first: int, second: int, limit: float) -> float:
     items.evaluations[0] += 1
     if len(memo.known):
-        row, column = memo.known_rows[unsigned(first)], memo.known_rows[unsigned(second)]
+        row = memo.known_rows[unsigned(first)]
+        column = memo.known_rows[unsigned(second)]
         known = memo.known[unsigned(row), unsigned(column)]
         if known:
             items.evaluations[1] += 1
@@ -393,11 +415,13 @@ def _slow_square(items: PointSet, memo: Memo, first: int, second: int, limit: fl
 
 @loop
 def _new_square(items: PointSet, memo: Memo, first: int, second: int, limit: float) -> float:
-    one, other = _projection(items, first), _projection(items, second)
+    one = _projection(items, first)
+    other = _projection(items, second)
     if not len(memo.known):
         return square(items.space, one, other, limit)
     # Only the row that is being read is written, which keeps the writes close together.
-    row, column = memo.known_rows[first], memo.known_rows[second]
+    row = memo.known_rows[first]
+    column = memo.known_rows[second]
     gap = memo.known[column, row]
     if gap or row == column:
         items.evaluations[1] += 1
@@ -413,7 +437,9 @@ def _project_all(items: PointSet) -> None:
     for item in range(len(items.slots)):
         _, x, y, z = project(items.space, items.slots[item])
         projections[0, item] = item
-        projections[1, item], projections[2, item], projections[3, item] = x, y, z
+        projections[1, item] = x
+        projections[2, item] = y
+        projections[3, item] = z
 
 
 @loop
@@ -421,10 +447,12 @@ def _traverse(items: PointSet, memo: Memo | None, traversal: FarthestFirst, row:
     chosen, gaps, nearest, squares = traversal
     for place in range(len(chosen)):
         if chosen[place] < 0:
-            farthest, largest = 0, 0.0
+            farthest = 0
+            largest = 0.0
             for item in range(len(squares)):
                 if squares[item] > largest:
-                    farthest, largest = item, squares[item]
+                    farthest = item
+                    largest = squares[item]
             if largest == 0:
                 return place
             chosen[place] = farthest

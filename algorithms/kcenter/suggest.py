@@ -19,7 +19,8 @@ _EPSILON = 0.1
 def suggest_outliers(metric: Metric, points: Ragged, k: int) -> str:
     """The least share that brings the radius within twice that with 2% left out. It may be "0"."""
     stride = 1 if is_flat(metric) else points.size // _MAX_COSTLY_POINTS + 1
-    points, table = points.take(np.arange(0, points.size, stride)), PointTable(metric, seed=0)
+    points = points.take(np.arange(0, points.size, stride))
+    table = PointTable(metric, seed=0)
     journal = table.insert(checked_ids(range(points.size)), points)
 
     def radius(outliers: str) -> float:

@@ -87,21 +87,30 @@ def _insert(levels: EagerLevels, level: int, place: int) -> None:
 @kernel
 def _recluster(levels: EagerLevels, level: int, first: int) -> None:
     """Draw new centres for the points of the clusters from `first` on, and the leftovers."""
-    owners, vectors, limit = levels.owners[level], levels.vectors, levels.limits[level]
+    owners = levels.owners[level]
+    vectors = levels.vectors
+    limit = levels.limits[level]
     waiting = np.flatnonzero(owners >= first).astype(np.uint32)
-    size, cluster = len(waiting), first
+    size = len(waiting)
+    cluster = first
     while size and cluster < levels.centers.shape[1]:
         center = levels.centers[level, cluster] = waiting[np.random.randint(size)]
-        x, y, z = vectors[center, 0], vectors[center, 1], vectors[center, 2]
+        x = vectors[center, 0]
+        y = vectors[center, 1]
+        z = vectors[center, 2]
         kept = np.uint64(0)
         for place in waiting[:size]:
-            across, along, up = vectors[place, 0] - x, vectors[place, 1] - y, vectors[place, 2] - z
+            across = vectors[place, 0] - x
+            along = vectors[place, 1] - y
+            up = vectors[place, 2] - z
             is_outside = across * across + along * along + up * up > limit
             owners[place] = cluster + is_outside
             waiting[kept] = place
             kept += np.uint64(is_outside)
-        size, cluster = len(waiting[:kept]), cluster + 1
-    levels.counts[level], levels.leftovers[level] = cluster, size
+        size = len(waiting[:kept])
+        cluster = cluster + 1
+    levels.counts[level] = cluster
+    levels.leftovers[level] = size
 
 
 @kernel

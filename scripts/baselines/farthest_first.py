@@ -15,8 +15,10 @@ def farthest_first(vectors: Array, k: int, first: int) -> tuple[Array, float]:
 
 def traverse_columns(columns: Array, k: int, first: int) -> tuple[Array, float]:
     """The same for points that are already laid out axis by axis, as vector units like them."""
-    chosen, squares = np.empty(k, np.int64), np.full(columns.shape[1], np.inf)
-    farthest, block = first, np.empty(_BLOCK)
+    chosen = np.empty(k, np.int64)
+    squares = np.full(columns.shape[1], np.inf)
+    farthest = first
+    block = np.empty(_BLOCK)
     for place in range(k):
         chosen[place] = farthest
         start = _approach(columns, farthest, squares, block)
@@ -28,7 +30,9 @@ def traverse_columns(columns: Array, k: int, first: int) -> tuple[Array, float]:
 def _approach(columns: Array, center: int, squares: Array, block: Array) -> int:
     """Take in a new centre in one pass, and return where the farthest point's block starts."""
     # Floats that are not negative are ordered like their bits, whose maximum vectorizes.
-    bits, largest, farthest = squares.view(np.int64), -1, 0
+    bits = squares.view(np.int64)
+    largest = -1
+    farthest = 0
     for start in range(0, len(squares), _BLOCK):
         least = squares[start : start + _BLOCK]
         sums = block[: len(least)]
@@ -37,11 +41,13 @@ def _approach(columns: Array, center: int, squares: Array, block: Array) -> int:
             _add_squares(columns[axis, start:], columns[axis, center], sums)
         for row in range(len(least)):
             least[row] = min(least[row], sums[row])
-        top, block_bits = 0, bits[start : start + _BLOCK]
+        top = 0
+        block_bits = bits[start : start + _BLOCK]
         for row in range(len(block_bits)):
             top = max(top, block_bits[row])
         if top > largest:
-            largest, farthest = top, start
+            largest = top
+            farthest = start
     return farthest
 
 

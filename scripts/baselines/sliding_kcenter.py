@@ -37,7 +37,9 @@ def sliding_centers(
 def _follow(stream: Array, window: int, k: int, limit: float, ends: Array) -> Array:
     """One guess over the whole stream. A row of centres for each end, all -1 where it fails."""
     answers = np.full((len(ends), k), -1)
-    attractors, representatives, orphans = [0], [0], [0][:0]
+    attractors = [0]
+    representatives = [0]
+    orphans = [0][:0]
     query = 0
     for point in range(1, ends[-1]):
         if attractors[0] <= point - window:
@@ -46,7 +48,8 @@ def _follow(stream: Array, window: int, k: int, limit: float, ends: Array) -> Ar
         is_attracted = False
         for number in range(len(attractors)):
             if square_between(stream, point, attractors[number]) <= limit:
-                representatives[number], is_attracted = point, True
+                representatives[number] = point
+                is_attracted = True
         if not is_attracted:
             attractors.append(point)
             representatives.append(point)

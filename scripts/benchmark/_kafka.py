@@ -72,7 +72,8 @@ def work_through(fleet: Fleet, records: Iterable[Record]) -> Run:
     producer.begin_transaction()
     send(producer, fleet.input, records)
     ends = fleet.input_ends()
-    cpu_s, started_s = fleet.metric("process_cpu_seconds_total"), time.monotonic()
+    cpu_s = fleet.metric("process_cpu_seconds_total")
+    started_s = time.monotonic()
     producer.commit_transaction()
     # Followed, since polling for the newest would take a good part of the machine.
     snapshots = map(orjson.loads, follow_snapshots(fleet.clients, fleet.admin, threading.Event()))
@@ -127,7 +128,8 @@ def delays_s(fleet: Fleet, records: list[Record], rate: float) -> Array:
     starts = range(0, len(records), _BURST)
     with ThreadPoolExecutor() as pool:
         arrivals = pool.submit(_arrivals, fleet, first + len(records))
-        producer, began_s = fleet.producer(), time.monotonic()
+        producer = fleet.producer()
+        began_s = time.monotonic()
         for start in starts:
             time.sleep(max(0, began_s + start / rate - time.monotonic()))
             for key, value in records[start : start + _BURST]:

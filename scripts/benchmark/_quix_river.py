@@ -14,13 +14,17 @@ bootstrap, topic, seconds = sys.argv[1:]
 app = Application(bootstrap, consumer_group=f"{topic}.quix", auto_offset_reset="earliest")
 # The worker's radius in degrees, and its half-life in River's ticks of 1,000 points.
 model = DenStream(decaying_factor=1 / 86400, epsilon=0.225, mu=10, beta=0.2, stream_speed=1000)
-inserts, first_cpu_s, began_s, published_s = 0, 0.0, 0.0, 0.0
+inserts = 0
+first_cpu_s = 0.0
+began_s = 0.0
+published_s = 0.0
 
 
 def learn(event: dict[str, Any]) -> dict[str, Any] | None:
     global inserts, first_cpu_s, began_s, published_s
     if not inserts:
-        first_cpu_s, began_s = time.process_time(), time.monotonic()
+        first_cpu_s = time.process_time()
+        began_s = time.monotonic()
     inserts += 1
     model.learn_one(dict(enumerate(event["point"])))
     if time.monotonic() - published_s < 1:

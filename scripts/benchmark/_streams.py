@@ -15,7 +15,8 @@ DELETE_EVERY = 5
 LIVE_SHARE = 1 - 2 / DELETE_EVERY
 _START = np.datetime64("2025-01-01T00:00:00", "ms")
 _CHUNK = 10_000
-_CITIES, _TOPICS = 300, 50
+_CITIES = 300
+_TOPICS = 50
 
 
 def embeddings(dimensions: int) -> dict[str, object]:
@@ -34,7 +35,9 @@ class Stream:
     ) -> None:
         self.sent = 0
         self.live: list[int] = []
-        self._dimensions, self._with_deletes, self._in_base64 = dimensions, with_deletes, in_base64
+        self._dimensions = dimensions
+        self._with_deletes = with_deletes
+        self._in_base64 = in_base64
         self._random = random = np.random.default_rng(0)
         if dimensions:
             self._centres = random.normal(size=(_TOPICS, dimensions))
@@ -57,7 +60,8 @@ class Stream:
                     yield self._delete(lot)
                     continue
                 self.live.append(number)
-                id_, subject = f"{number:016x}", f"user{int(lot * 1e6)}"
+                id_ = f"{number:016x}"
+                subject = f"user{int(lot * 1e6)}"
                 event = {"id": id_, "point": point, "ts": time, "subject": subject}
                 yield id_.encode(), orjson.dumps(event, option=orjson.OPT_SERIALIZE_NUMPY)
 
@@ -65,7 +69,8 @@ class Stream:
         return map(self._delete, self._random.random(count).tolist())
 
     def _delete(self, lot: float) -> Record:
-        live, place = self.live, int(lot * len(self.live))
+        live = self.live
+        place = int(lot * len(self.live))
         live[place], live[-1] = live[-1], live[place]
         id_ = b"%016x" % live.pop()
         return id_, b'{"op":"delete","id":"%b"}' % id_

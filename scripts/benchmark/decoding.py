@@ -116,7 +116,8 @@ def _against_parsing(what: str, values: Values, metric: Metric, mapping: Mapping
             orjson.loads(value or b"")
 
     decoding_s, parsing_s = _least_seconds(_decoding(values, metric, mapping, rejects=0), parse)
-    ratio, each_us = decoding_s / parsing_s, decoding_s / len(values) * 1e6
+    ratio = decoding_s / parsing_s
+    each_us = decoding_s / len(values) * 1e6
     measured = f"{ratio:.2f}× the time of `orjson.loads` ({each_us:.2f} µs a record)"
     return Row(f"Decoding {what}", measured)
 

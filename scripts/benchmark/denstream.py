@@ -47,7 +47,8 @@ def rows(data: Path) -> Iterator[Row]:
     whole = _ours(points, 0.16, half_life=4)
     yield Row("`DenStream`, all of KDD Cup 99", f"{whole.seconds * 1e6:.2f} µs a point")
     points = points[:10_000]  # MOA would take many minutes for more.
-    ours, what = _ours(points, 0.16, half_life=4), "the first 10,000 rows of KDD Cup 99"
+    ours = _ours(points, 0.16, half_life=4)
+    what = "the first 10,000 rows of KDD Cup 99"
     yield _versus(what, ours, "River", _river(points, 0.16, half_life=4), 30)
     yield _versus(what, ours, "MOA", _moa(points, 0.16, half_life=4), 2)
 
@@ -65,18 +66,24 @@ def rows(data: Path) -> Iterator[Row]:
 
 def _growth(places: Array, half_life: float | None) -> Row:
     """Stream points near `places`, and delete one for every five, up to each of the sizes."""
-    rng, table = np.random.default_rng(0), PointTable(_GEO, seed=0)
+    rng = np.random.default_rng(0)
+    table = PointTable(_GEO, seed=0)
     shard = DenStreamShard(table, Density(25_000, half_life), shards=1)
     costs: list[float] = []
-    seconds, updates, sent = 0.0, 0, 0
+    seconds = 0.0
+    updates = 0
+    sent = 0
     while len(costs) < len(_LIVE_POINTS):
-        numbers, sent = np.arange(sent, sent + _BATCH), sent + _BATCH
+        numbers = np.arange(sent, sent + _BATCH)
+        sent = sent + _BATCH
         points = rng.choice(places, _BATCH) + rng.normal(0, 0.05, (_BATCH, 2))
         checked = _GEO.checked(points.clip([-180, -90], [180, 90]))
         journal = table.insert(checked_ids(numbers.tolist()), checked, numbers * 1000)
-        seconds, updates = seconds + cpu_seconds(shard.apply, journal), updates + len(journal)
+        seconds = seconds + cpu_seconds(shard.apply, journal)
+        updates = updates + len(journal)
         journal = table.delete(checked_ids(rng.integers(sent, size=_BATCH // 5).tolist()))
-        seconds, updates = seconds + cpu_seconds(shard.apply, journal), updates + len(journal)
+        seconds = seconds + cpu_seconds(shard.apply, journal)
+        updates = updates + len(journal)
         if len(table) >= _LIVE_POINTS[len(costs)]:
             costs.append(seconds / updates)
     each = (
@@ -93,7 +100,8 @@ def _growth(places: Array, half_life: float | None) -> Row:
 def _answer_cost(points: Array, shards: int) -> Row:
     density = Density(25_000, None)
     dealt = deal(_GEO, points, partial(DenStreamShard, density=density, shards=shards), shards)
-    labels, seconds = DenStreamLabels(), []
+    labels = DenStreamLabels()
+    seconds = []
     for _ in range(5):
         start = time.process_time()
         summaries = dealt.summaries()
@@ -117,10 +125,12 @@ def _versus(what: str, ours: Cost, rival: str, theirs: Cost, target: int) -> Row
 
 def _ours(points: Array, radius: float, half_life: float, metric: str = "euclidean") -> Cost:
     """The best of three passes through the library, which also keeps every point under its id."""
-    ids, times = list(map(str, range(len(points)))), np.arange(len(points)) / _PER_SECOND
+    ids = list(map(str, range(len(points))))
+    times = np.arange(len(points)) / _PER_SECOND
     seconds = []
     for _ in range(3):
-        model, start = DenStream(radius, half_life, metric=metric), time.process_time()
+        model = DenStream(radius, half_life, metric=metric)
+        start = time.process_time()
         for first in range(0, len(points), _BATCH):
             batch = slice(first, first + _BATCH)
             model.insert(ids[batch], points[batch], times[batch])
@@ -147,7 +157,8 @@ def _river(points: Array, radius: float, half_life: float) -> Cost:
 def _moa(points: Array, radius: float, half_life: float) -> Cost:
     options = f"-e {radius} -l {1 / half_life} -m 10 -b {Density.beta} -s {_PER_SECOND}"
     with tempfile.TemporaryDirectory() as folder:
-        classpath, values = Path(folder, "classpath"), Path(folder, "points")
+        classpath = Path(folder, "classpath")
+        values = Path(folder, "points")
         maven = ["mvn", "--batch-mode", "--quiet", "--file", str(_MOA / "pom.xml")]
         _output([*maven, _BUILD_CLASSPATH, f"-Dmdep.outputFile={classpath}"])
         points.astype(">f8").tofile(values)

@@ -13,8 +13,10 @@ from scripts.local_broker import LocalBroker
 from scripts.report import Row
 
 _SETTINGS: dict[str, object] = {"metric": "geo", "radius": "500m", "half_life": "1d"}
-_RATE, _SECONDS = 10_000, 20
-_ASSIGNED_EVENTS, _ROUNDS = 400_000, 2
+_RATE = 10_000
+_SECONDS = 20
+_ASSIGNED_EVENTS = 400_000
+_ROUNDS = 2
 
 
 class Cities:
@@ -24,7 +26,8 @@ class Cities:
         self._random = random = np.random.default_rng(0)
         centres = random.uniform((-170, -55), (170, 65), (groups, 1, 2))
         self._crowds = centres + random.normal(0, 0.03, (groups, 8, 2))
-        self._live, self._numbers = np.zeros((groups, size), np.int64), count()
+        self._live = np.zeros((groups, size), np.int64)
+        self._numbers = count()
 
     def fill(self) -> Iterator[Record]:
         groups, size = self._live.shape
@@ -53,7 +56,8 @@ def rows(data: Path) -> Iterator[Row]:
 
 
 def _memory(broker: LocalBroker) -> Iterator[Row]:
-    sizes, records = [], list(Cities(10_000, 100).fill())
+    sizes = []
+    records = list(Cities(10_000, 100).fill())
     for grouping in ({"group_field": "city"}, {}):
         with started(broker, _SETTINGS | grouping) as fleet:
             wall_s = work_through(fleet, records).wall_s
@@ -85,7 +89,8 @@ def _assignments(broker: LocalBroker) -> Row:
         started(broker, {**GEO}) as plain,
         started(broker, {**GEO, "assignments": "true"}) as labelled,
     ):
-        spent_s, stream = np.zeros(2), Stream()
+        spent_s = np.zeros(2)
+        stream = Stream()
         for _ in range(_ROUNDS):
             records = list(stream.records(_ASSIGNED_EVENTS))
             spent_s += [work_through(fleet, records).cpu_s for fleet in (plain, labelled)]

@@ -15,8 +15,11 @@ from scripts.fleet import Fleet
 from scripts.report import Row
 from worker.operations.snapshots import follow_snapshots
 
-_POINTS, _SHARDS = 2_000_000, 4
-_INSERTS, _DELETES, _TICK_S = 80, 20, 0.1
+_POINTS = 2_000_000
+_SHARDS = 4
+_INSERTS = 80
+_DELETES = 20
+_TICK_S = 0.1
 _SETTLE_S = 5
 _MOST_GAP_S = 5
 
@@ -24,7 +27,9 @@ Arrival = tuple[float, int]  # When a snapshot came, and how many events it refl
 
 
 def rows(data: Path) -> Iterator[Row]:
-    stream, stop, arrivals = Stream(with_deletes=False), threading.Event(), list[Arrival]()
+    stream = Stream(with_deletes=False)
+    stop = threading.Event()
+    arrivals = list[Arrival]()
     with (
         own_broker() as broker,
         started(broker, {**GEO, "shards": _SHARDS}) as fleet,
@@ -60,7 +65,8 @@ def _gaps(fleet: Fleet, arrivals: list[Arrival], change: Callable[[], object]) -
     fleet.balanced()
     fleet.caught_up()
     time.sleep(_SETTLE_S)
-    seen, now_s = arrivals[first:], time.monotonic()
+    seen = arrivals[first:]
+    now_s = time.monotonic()
     first_seen_s = {events: at_s for at_s, events in reversed(seen)}
     gap_s = _longest_gap([*(at_s for at_s, _ in seen), now_s])
     still_s = _longest_gap([*sorted(first_seen_s.values()), now_s])

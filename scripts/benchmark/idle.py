@@ -10,11 +10,14 @@ from scripts.benchmark._streams import GEO, LIVE_SHARE, Stream
 from scripts.local_broker import LocalBroker
 from scripts.report import Row
 
-_POINTS, _SHARDS, _SECONDS = 100_000, 256, 30
+_POINTS = 100_000
+_SHARDS = 256
+_SECONDS = 30
 
 
 def rows(data: Path) -> Iterator[Row]:
-    written, spent = [], []
+    written = []
+    spent = []
     for release in (False, True):
         with own_broker() as broker, released(release):
             with started(broker, {**GEO}) as fleet:
@@ -26,7 +29,8 @@ def rows(data: Path) -> Iterator[Row]:
             with started(broker, {**GEO, "shards": _SHARDS}) as fleet:
                 work_through(fleet, Stream().records(10 * _SHARDS))
                 time.sleep(5)
-                worker_s, broker_s = fleet.metric("process_cpu_seconds_total"), _cpu_s(broker)
+                worker_s = fleet.metric("process_cpu_seconds_total")
+                broker_s = _cpu_s(broker)
                 time.sleep(_SECONDS)
                 worker_s = fleet.metric("process_cpu_seconds_total") - worker_s
                 spent.append((worker_s / _SECONDS, (_cpu_s(broker) - broker_s) / _SECONDS))

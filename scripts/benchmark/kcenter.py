@@ -23,7 +23,8 @@ from scripts.baselines.farthest_first import traverse_columns
 from scripts.report import Row
 from scripts.stopwatch import cpu_seconds
 
-K, EPSILON = 20, 0.1
+K = 20
+EPSILON = 0.1
 GEO = Metric("geo")
 WINDOW = 60_000
 LARGE = 5_000_000
@@ -37,7 +38,9 @@ class Window:
 
     def __init__(self, stream: Array, size: int) -> None:
         self.model = KCenter(K, EPSILON, GEO.name)
-        self._stream, self._size, self._end = stream, size, size
+        self._stream = stream
+        self._size = size
+        self._end = size
         for start in range(0, size, LOAD_BATCH):
             rows = range(start, min(start + LOAD_BATCH, size))
             self.model.insert(rows, stream[rows.start : rows.stop])
@@ -49,7 +52,8 @@ class Window:
         self._end += len(numbers)
         points = self._stream[numbers % len(self._stream)]
         new, old = (list(map(str, ids.tolist())) for ids in (numbers, numbers - self._size))
-        stride, started = max(updates // 2, 1), time.process_time()
+        stride = max(updates // 2, 1)
+        started = time.process_time()
         for start in range(0, len(numbers), stride):
             self.model.delete(old[start : start + stride])
             if updates == 1:
@@ -93,7 +97,8 @@ def _edit_seconds(metric: Metric, points: Array, k: int, shards: int) -> list[fl
     """Insert all but 10 points, and let each of those replace one. The seconds of each step."""
     tables = [PointTable(metric, seed=0) for _ in range(shards)]
     models = [KCenterShard(table, k, EPSILON, shards) for table in tables]
-    summaries, cache = [model.summarize() for model in models], DistanceCache()
+    summaries = [model.summarize() for model in models]
+    cache = DistanceCache()
 
     def answer(ids: Array, new: Array) -> None:
         for shard in np.unique(ids % shards).tolist():
@@ -172,7 +177,8 @@ def _even(speedups: dict[int, float]) -> str:
 
 
 def _moderation_row(places: Array) -> Row:
-    stream, answers = scattered(places, MODERATED), 50
+    stream = scattered(places, MODERATED)
+    answers = 50
     model = Window(stream, MODERATED).model
 
     def moderate() -> None:
@@ -180,7 +186,8 @@ def _moderation_row(places: Array) -> Row:
         model.solution()
 
     costs = [cpu_seconds(moderate) for _ in range(answers)]
-    ours, theirs = float(np.mean(costs)), _recomputing_seconds(stream)
+    ours = float(np.mean(costs))
+    theirs = _recomputing_seconds(stream)
     return Row(
         f"`KCenter`, {MODERATED:,} live points, every published centre deleted after each "
         "answer: cost of an answer over farthest-first from scratch",

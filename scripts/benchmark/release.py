@@ -10,7 +10,8 @@ from scripts.benchmark._kafka import bare_loop_cpu_s, own_broker, released, star
 from scripts.benchmark._streams import GEO, Stream
 from scripts.report import Row
 
-_EVENTS, _ROUNDS = 500_000, 4
+_EVENTS = 500_000
+_ROUNDS = 4
 
 
 def rows(data: Path) -> Iterator[Row]:
@@ -18,9 +19,11 @@ def rows(data: Path) -> Iterator[Row]:
         ours = stack.enter_context(started(broker, {**GEO}))
         with released():
             theirs = stack.enter_context(started(broker, {**GEO}))
-        spent_s, stream = np.zeros(3), Stream()
+        spent_s = np.zeros(3)
+        stream = Stream()
         for _ in range(_ROUNDS):
-            records, starts = list(stream.records(_EVENTS)), ours.input_ends()
+            records = list(stream.records(_EVENTS))
+            starts = ours.input_ends()
             workers_s = [work_through(fleet, records).cpu_s for fleet in (ours, theirs)]
             spent_s += [*workers_s, bare_loop_cpu_s(ours, starts, _EVENTS)]
     ours_s, theirs_s, bare_s = spent_s.tolist()

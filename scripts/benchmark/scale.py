@@ -16,7 +16,8 @@ from worker.models import MODEL_NAMES
 _LIVE = (100_000, 300_000, 1_000_000, 3_000_000, 10_000_000)
 _REUSED = 1_000_000
 _SETTLE_S = 12  # A worker gives freed memory back every 10 s.
-_DIMENSIONS, _EMBEDDINGS = 384, (60_000, 260_000)
+_DIMENSIONS = 384
+_EMBEDDINGS = (60_000, 260_000)
 _PLOT = ROOT / "docs" / "images" / "scale.png"
 
 
@@ -59,7 +60,8 @@ def _growth() -> Iterator[Row]:
 def _reuse() -> Row:
     stream = Stream(with_deletes=False)
     with own_broker() as broker, started(broker, {**GEO, "delete_memory": "5s"}) as fleet:
-        at_once, megabytes = [], []
+        at_once = []
+        megabytes = []
         for _ in range(4):
             work_through(fleet, stream.deletes(len(stream.live)))
             work_through(fleet, stream.records(_REUSED))
@@ -73,13 +75,15 @@ def _reuse() -> Row:
 
 
 def _embeddings() -> Row:
-    stream, sizes = Stream(_DIMENSIONS, with_deletes=False), []
+    stream = Stream(_DIMENSIONS, with_deletes=False)
+    sizes = []
     with own_broker() as broker, started(broker, embeddings(_DIMENSIONS)) as fleet:
         for live in _EMBEDDINGS:
             work_through(fleet, stream.records(live - stream.sent))
             sizes.append(memory_bytes(fleet))
     few, many = _EMBEDDINGS
-    point_bytes, most = (sizes[1] - sizes[0]) / (many - few), 1.3 * 4 * _DIMENSIONS + 250
+    point_bytes = (sizes[1] - sizes[0]) / (many - few)
+    most = 1.3 * 4 * _DIMENSIONS + 250
     what = f"Memory for each {_DIMENSIONS}-dimensional embedding, from {few:,} to {many:,}"
     return Row(what, f"{point_bytes:,.0f} bytes", f"≤ {most:,.0f}", point_bytes <= most)
 

@@ -40,6 +40,7 @@ def rows(data: Path) -> Iterator[Row]:
 
 
 def _seconds(command: tuple[str, ...], cache: str) -> float:
-    environment, started_s = os.environ | {"NUMBA_CACHE_DIR": cache}, time.monotonic()
+    environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+    started_s = time.monotonic()
     subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=True)
     return time.monotonic() - started_s

@@ -21,7 +21,9 @@ from worker.pipeline.route import edits_of, route
 from worker.pipeline.summary import Summarizer
 from worker.storage.codec import pack
 
-_ROUNDS, _EVENTS_IN_ROUND, _EVENTS_IN_BATCH = 8, 200_000, 5000
+_ROUNDS = 8
+_EVENTS_IN_ROUND = 200_000
+_EVENTS_IN_BATCH = 5000
 
 
 def rows(data: Path) -> Iterator[Row]:
@@ -35,10 +37,14 @@ def _steps(shard_count: int) -> Row:
     static = StaticConfig(stream_metric(settings), shard_count, seed=0, secret=b"")
     dynamic = dynamic_config(settings, static.metric)
     warm_up(static, dynamic)
-    stream, spent_s = Stream(), defaultdict[str, float](float)
-    decoder, last = RecordDecoder(static.metric, Mapping()), Block(0, dynamic)
-    pipeline, zeros = LocalPipeline(static, dynamic), np.zeros(_EVENTS_IN_BATCH, np.int64)
-    shards, merger = pipeline.shards, pipeline.merger
+    stream = Stream()
+    spent_s = defaultdict[str, float](float)
+    decoder = RecordDecoder(static.metric, Mapping())
+    last = Block(0, dynamic)
+    pipeline = LocalPipeline(static, dynamic)
+    zeros = np.zeros(_EVENTS_IN_BATCH, np.int64)
+    shards = pipeline.shards
+    merger = pipeline.merger
     summarizers = list(map(Summarizer, shards))
 
     @contextmanager

@@ -24,7 +24,8 @@ _PEER_S = 20
 def rows(data: Path) -> Iterator[Row]:
     with own_broker() as broker, started(broker, {**GEO}) as fleet:
         with started(broker, {**GEO, "shards": 12}, workers=3) as sharded:
-            spent_s, streams = np.zeros(3), (Stream(), Stream())
+            spent_s = np.zeros(3)
+            streams = (Stream(), Stream())
             for _ in range(_ROUNDS):
                 spent_s[:2] += _round(fleet, streams[0], _GEO_EVENTS)
                 spent_s[2] += work_through(
@@ -34,7 +35,8 @@ def rows(data: Path) -> Iterator[Row]:
         yield from _rows("geo", fleet, _GEO_EVENTS, cpu_s, bare_s, target=0.4)
         what = "Summed CPU of 3 workers with 12 shards, against 1 with 1"
         yield Row(what, f"{sharded_s / cpu_s:.2f}×", "≤ 1.5×", sharded_s <= 1.5 * cpu_s)
-        rate, peer_rate = _GEO_EVENTS / cpu_s, _quix_with_river(fleet)
+        rate = _GEO_EVENTS / cpu_s
+        peer_rate = _quix_with_river(fleet)
         yield Row(
             "Worker, geo, against Quix Streams with River's DenStream on the inserts",
             f"{rate / peer_rate:,.0f}× ({peer_rate:,.0f} events a CPU-second)",
@@ -46,14 +48,13 @@ def rows(data: Path) -> Iterator[Row]:
 
 
 def _embedding_rows(dimensions: int, count: int) -> Iterator[Row]:
-    name, settings = f"cosine, {dimensions:,} dimensions", embeddings(dimensions)
+    name = f"cosine, {dimensions:,} dimensions"
+    settings = embeddings(dimensions)
     with own_broker() as broker, started(broker, settings) as fleet:
         with started(broker, settings) as other:
-            spent_s, lists, base64 = (
-                np.zeros(3),
-                Stream(dimensions),
-                Stream(dimensions, in_base64=True),
-            )
+            spent_s = np.zeros(3)
+            lists = Stream(dimensions)
+            base64 = Stream(dimensions, in_base64=True)
             for _ in range(_ROUNDS):
                 spent_s[:2] += _round(fleet, lists, count)
                 spent_s[2] += work_through(other, base64.records(count // _ROUNDS)).cpu_s
@@ -65,7 +66,8 @@ def _embedding_rows(dimensions: int, count: int) -> Iterator[Row]:
 
 def _round(fleet: Fleet, stream: Stream, total: int) -> Any:
     """The CPU time of the worker and of the bare loop, on the stream's next part."""
-    starts, count = fleet.input_ends(), total // _ROUNDS
+    starts = fleet.input_ends()
+    count = total // _ROUNDS
     cpu_s = work_through(fleet, stream.records(count)).cpu_s
     return np.array([cpu_s, bare_loop_cpu_s(fleet, starts, count)])
 

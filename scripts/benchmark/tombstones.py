@@ -18,14 +18,17 @@ from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
 from worker.pipeline.route import edits_of, route
 from worker.pipeline.shard import new_shard
 
-_BATCH, _FEW, _MANY = 10_000, 200_000, 1_200_000
+_BATCH = 10_000
+_FEW = 200_000
+_MANY = 1_200_000
 _DELETE = b'{"op":"delete","id":"%016x"}'
 
 
 def rows(data: Path) -> Iterator[Row]:
     settings = settings_of(**GEO)
     static = StaticConfig(stream_metric(settings), 1, seed=0, secret=b"")
-    dynamic, now_ms = dynamic_config(settings, static.metric), time.time_ns() // 1_000_000
+    dynamic = dynamic_config(settings, static.metric)
+    now_ms = time.time_ns() // 1_000_000
     decoder = RecordDecoder(static.metric, Mapping())
     shard = new_shard(static, dynamic, 0, Metrics())
 
@@ -43,7 +46,8 @@ def rows(data: Path) -> Iterator[Row]:
     delete(0, _BATCH)  # Loads the kernels.
     tracemalloc.start()
     delete(_BATCH, _FEW)
-    few_bytes, few = tracemalloc.get_traced_memory()[0], shard.store.tombstone_count
+    few_bytes = tracemalloc.get_traced_memory()[0]
+    few = shard.store.tombstone_count
     delete(_FEW, _MANY)
     more_bytes = tracemalloc.get_traced_memory()[0] - few_bytes
     tracemalloc.stop()

@@ -15,17 +15,21 @@ from scripts.benchmark._streams import GEO, Stream
 from scripts.report import Row
 
 # The first ten are for settling: a broker keeps trimmed segments for a minute or two.
-_WINDOWS, _WINDOW_EVENTS, _WINDOW_WALL_S = 20, 300_000, 12
+_WINDOWS = 20
+_WINDOW_EVENTS = 300_000
+_WINDOW_WALL_S = 12
 
 
 def rows(data: Path) -> Iterator[Row]:
     # Time runs a few dozen times faster than in the stream, so remembered deletes must too.
     settings = {**GEO, "window": _WINDOW_EVENTS / 1000, "delete_memory": "5s"}
-    stream, peaks = Stream(), list[tuple[float, float]]()
+    stream = Stream()
+    peaks = list[tuple[float, float]]()
     with own_broker() as broker, started(broker, settings) as fleet:
         producer = fleet.producer()
         for _ in range(_WINDOWS):
-            memory = disk = 0.0
+            memory = 0.0
+            disk = 0.0
             for _ in range(_WINDOW_WALL_S):
                 due_s = time.monotonic() + 1
                 send(producer, fleet.input, stream.records(_WINDOW_EVENTS // _WINDOW_WALL_S))

@@ -54,7 +54,9 @@ def _of_receipts(observed: Observed) -> Iterator[str]:
     if sorted(receipt["request"] for receipt in observed.receipts) != sorted(removed_by):
         yield "a receipt is missing, or came twice"
     # For each id, the last sequence at which it was in its group's newest snapshot.
-    last_seen, shown, sequence = dict[str, int](), dict[str, list[str]](), 0
+    last_seen = dict[str, int]()
+    shown = dict[str, list[str]]()
+    sequence = 0
     for snapshot in observed.snapshots:
         if snapshot["sequence"] != sequence + 1:
             shown.clear()  # The reader has missed some.
@@ -69,7 +71,8 @@ def _of_receipts(observed: Observed) -> Iterator[str]:
 
 def _of_changes(observed: Observed, newest: dict[str, Snapshot]) -> Iterator[str]:
     """Each hotspot begins once and ends once, and those that have not ended are the last ones."""
-    begun, ended = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
+    begun = Counter[tuple[str, int]]()
+    ended = Counter[tuple[str, int]]()
     for change in observed.changes:
         kind = change["change"]
         labels = change["others"] if kind in ("merged", "split") else [change["label"]]
@@ -93,7 +96,8 @@ def _of_assignments(observed: Observed) -> Iterator[str]:
     found: defaultdict[str, list[str | None]] = defaultdict(list)
     for id_, value in observed.assignments:
         found[id_].append(value["group"] if value else None)
-    traffic, wrong = observed.traffic, []
+    traffic = observed.traffic
+    wrong = []
     for id_, history in traffic.history.items():
         expected = [history]
         if id_ in traffic.forgotten_ids:  # The forget may have overtaken any of its events.

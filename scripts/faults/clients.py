@@ -15,7 +15,8 @@ from scripts.fleet import Fleet, centres, flush, produce, reflects
 from worker.kafka.names import Partition
 from worker.kafka.reader import LogReader, OffsetOutOfRangeError, partition_of_message
 
-_EVENTS_IN_BATCH, _BATCH_EVERY_S = 50, 0.2
+_EVENTS_IN_BATCH = 50
+_BATCH_EVERY_S = 0.2
 _BATCHES_IN_CROWD = 25
 
 
@@ -49,7 +50,9 @@ class Follower:
 
     def __init__(self, fleet: Fleet, topic: str) -> None:
         self.records: list[Arrival] = []
-        self._fleet, self._partition, self._position = fleet, Partition(topic), 0
+        self._fleet = fleet
+        self._partition = Partition(topic)
+        self._position = 0
 
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(0.1):
@@ -63,7 +66,8 @@ class Follower:
             while not stop.is_set():
                 reader.poll(wait_s=0.1)
                 for record in cursor.records():
-                    key, value = (record.key or b"").decode(), orjson.loads(record.value or b"null")
+                    key = (record.key or b"").decode()
+                    value = orjson.loads(record.value or b"null")
                     self.records.append(Arrival(time.monotonic(), key, value))
                     self._position = record.offset + 1
 
@@ -73,8 +77,11 @@ class Feeder:
 
     def __init__(self, fleet: Fleet, traffic: Traffic, snapshots: Follower) -> None:
         self.batches: list[Batch] = []
-        self._fleet, self._traffic, self._snapshots = fleet, traffic, snapshots.records
-        self._published = self._seen = 0
+        self._fleet = fleet
+        self._traffic = traffic
+        self._snapshots = snapshots.records
+        self._published = 0
+        self._seen = 0
 
     def run(self, stop: threading.Event) -> None:
         # Idempotence keeps the order of an id's events. All timeouts are the client's defaults.
@@ -96,7 +103,8 @@ class Feeder:
                 events.append(removal)
             self.batches.append(batch := Batch(time.monotonic(), len(events)))
             for event in events:
-                value, key = orjson.dumps(event), event.get("id")
+                value = orjson.dumps(event)
+                key = event.get("id")
                 produce(producer, self._fleet.input, value, key, on_delivery=batch.on_delivery)
             while (left_s := batch.sent_s + _BATCH_EVERY_S - time.monotonic()) > 0:
                 producer.poll(left_s)

@@ -40,7 +40,9 @@ def shuffled_kinds(seed: int) -> Iterator[str]:
 
 class FaultInjector:
     def __init__(self, fleet: Fleet, cluster: LocalCluster, seed: int) -> None:
-        self._fleet, self._cluster, self._random = fleet, cluster, random.Random(seed)
+        self._fleet = fleet
+        self._cluster = cluster
+        self._random = random.Random(seed)
         self._restart_order = cycle(cluster.brokers)
         faults = (
             self._kill_worker,
@@ -84,7 +86,8 @@ class FaultInjector:
         """A start outlasts a restore, so the newcomer waits, frozen, just before it would join."""
         fleet = self._fleet
         fleet.kill(self._any_worker())
-        (survivor,), newcomer = list(fleet.workers), fleet.start()
+        (survivor,) = list(fleet.workers)
+        newcomer = fleet.start()
         while " started " not in newcomer.log and newcomer.exit_status is None:
             time.sleep(0.002)
         newcomer.freeze()

@@ -55,8 +55,10 @@ def run(
     on_stall: Callable[[Stall], None] = print,
 ) -> Result:
     """With a short `erase_within_s`, checkpoints and trims are always under way."""
-    traffic, stalls = Traffic(seed), list[Stall]()
-    stop_feeding, stop_reading = threading.Event(), threading.Event()
+    traffic = Traffic(seed)
+    stalls = list[Stall]()
+    stop_feeding = threading.Event()
+    stop_reading = threading.Event()
     settings = SETTINGS | {"assignments": "true", "erase_within": f"{erase_within_s}s"}
     with (
         LocalCluster(directory / "kafka") as cluster,
@@ -70,7 +72,8 @@ def run(
             fleet.start()
         snapshots = Follower(fleet, fleet.names.snapshots)
         assignments = Follower(fleet, fleet.names.assignments)
-        feeder, injector = Feeder(fleet, traffic, snapshots), FaultInjector(fleet, cluster, seed)
+        feeder = Feeder(fleet, traffic, snapshots)
+        injector = FaultInjector(fleet, cluster, seed)
         threads = [pool.submit(each.run, stop_reading) for each in (snapshots, assignments)]
         try:
             fleet.balanced()

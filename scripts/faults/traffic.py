@@ -52,7 +52,8 @@ class Traffic:
     def next_crowd(self) -> list[Event]:
         """Delete the last crowd, and plant another in a new group: hotspots end and appear."""
         events = [self._delete(id_) for id_ in self._crowd if id_ in self.live]
-        group, self._crowd = f"crowd-{self.count}", []
+        group = f"crowd-{self.count}"
+        self._crowd = []
         for _ in range(_CROWD):
             self._crowd.append(self._new_id())
             events.append(self._insert(self._crowd[-1], group, SITES[0]))
@@ -62,7 +63,8 @@ class Traffic:
         """Remove a point that was published, or its owner, and ask for a receipt."""
         if id_ not in self.live or id_ in self._crowd:
             return None
-        request, subject = f"request-{len(self.removed_by)}", self.live[id_]["subject"]
+        request = f"request-{len(self.removed_by)}"
+        subject = self.live[id_]["subject"]
         if self._random.random() < 0.8:
             self.removed_by[request] = {id_}
             return self._delete(id_) | {"request": request}

@@ -25,9 +25,11 @@ from scripts import datasets
 from scripts.report import Row
 from scripts.shards import SHARD_COUNTS, deal
 
-PLANE, GEO = Metric("euclidean"), Metric("geo")
+PLANE = Metric("euclidean")
+GEO = Metric("geo")
 _ORDERS = range(9)  # Tuning sees other orders than these.
-_RADII, _WEIGHTS = np.arange(3, 7.1, 0.25), (*range(3, 13), 14, 16, 18)
+_RADII = np.arange(3, 7.1, 0.25)
+_WEIGHTS = (*range(3, 13), 14, 16, 18)
 
 
 def rows(data: Path) -> Iterator[Row]:
@@ -69,7 +71,9 @@ def purity_by_second(
 
     As in the paper, purity is the share of a cluster's commonest class, averaged over clusters.
     """
-    purities, counts, noise = [], [], []
+    purities = []
+    counts = []
+    noise = []
     for start in range(0, len(points), per_second):
         second = np.arange(start, min(start + per_second, len(points)))
         model.insert(second.tolist(), points[second], second / per_second)
@@ -116,7 +120,8 @@ def _rand_row(what: str, scores: list[float], target: float) -> Row:
 
 
 def _topics() -> Iterator[Row]:
-    metric, (points, truth) = Metric("cosine", 384), datasets.planted(60_000, 20, 384)
+    metric = Metric("cosine", 384)
+    (points, truth) = datasets.planted(60_000, 20, 384)
     density = suggested_density(metric, points, seed=0)
     for shards in SHARD_COUNTS:
         labels = shuffled_labels(metric, density, points, shards, seed=0)

@@ -18,11 +18,13 @@ from scripts.baselines.farthest_first import farthest_first
 from scripts.report import Row
 from scripts.shards import SHARD_COUNTS, deal
 
-K, EPSILON = 20, 0.1
+K = 20
+EPSILON = 0.1
 SEEDS = range(5)
 LARGEST_TSPLIB_K = 40
 PICKUP_RADII_KM = {"0.1%": 8.8, "1%": 3.5}
-TRIPS_AT_ONCE, UPDATES_PER_ANSWER = 50, 10
+TRIPS_AT_ONCE = 50
+UPDATES_PER_ANSWER = 10
 
 
 class Outcome(NamedTuple):
@@ -57,7 +59,8 @@ def solve(
 
 def place_rows(name: str, points: Array) -> Iterator[Row]:
     metric = Metric("geo")
-    vectors, starts = metric.vectors(points), np.random.default_rng(0).integers(len(points), size=5)
+    vectors = metric.vectors(points)
+    starts = np.random.default_rng(0).integers(len(points), size=5)
     theirs = np.median([metric.distance(farthest_first(vectors, K, int(s))[1]) for s in starts])
     for shards in SHARD_COUNTS:
         outcomes = [solve(metric, points, K, shards, seed) for seed in SEEDS]
@@ -76,7 +79,8 @@ def outlier_rows(name: str, points: Array, share: str, target_km: float) -> Iter
 
 
 def planted_rows(count: int) -> Iterator[Row]:
-    metric, (points, truth) = Metric("cosine", 384), datasets.planted(count, K, 384)
+    metric = Metric("cosine", 384)
+    (points, truth) = datasets.planted(count, K, 384)
     for shards in SHARD_COUNTS:
         answer, _, labels = solve(metric, points, K, shards)
         found = len(set(truth[list(map(int, answer.center_ids))]))
@@ -91,8 +95,11 @@ def planted_rows(count: int) -> Iterator[Row]:
 
 def trip_row(name: str, trips: list[Array]) -> Row:
     """Some trips are under way at any time. Each is sent again with every point that it gains."""
-    model, ratios, updates = KCenter(K, EPSILON, "geo-hausdorff"), [], 0
-    waiting, lengths = list(range(len(trips)))[::-1], dict[int, int]()
+    model = KCenter(K, EPSILON, "geo-hausdorff")
+    ratios = []
+    updates = 0
+    waiting = list(range(len(trips)))[::-1]
+    lengths = dict[int, int]()
     while waiting or lengths:
         while waiting and len(lengths) < TRIPS_AT_ONCE:
             lengths[waiting.pop()] = 0
@@ -121,7 +128,8 @@ def _text_rows(path: Path) -> Iterator[Row]:
 
 
 def _tsplib_rows(folder: Path) -> Iterator[Row]:
-    excesses, bounds = [], []
+    excesses = []
+    bounds = []
     with (folder / "best_known.csv").open(newline="") as lines:
         for row in csv.DictReader(lines):
             if (k := int(row["k"])) <= LARGEST_TSPLIB_K:
@@ -130,7 +138,9 @@ def _tsplib_rows(folder: Path) -> Iterator[Row]:
                 excesses.append(true_radius / float(row["radius"]) - 1)
                 bounds.append(answer.lower_bound / float(row["radius"]))
     what = f"k-center, {len(excesses)} TSPLIB cases with k ≤ {LARGEST_TSPLIB_K}"
-    worst, mean, highest = max(excesses), float(np.mean(excesses)), max(bounds)
+    worst = max(excesses)
+    mean = float(np.mean(excesses))
+    highest = max(bounds)
     yield Row(f"{what}: most above the best known radius", f"{worst:.1%}", "≤ 10%", worst <= 0.1)
     yield Row(f"{what}: mean above the best known radius", f"{mean:.1%}", "≤ 5%", mean <= 0.05)
     yield Row(f"{what}: highest lower bound over it", f"{highest:.3f}×", "≤ 1×", highest <= 1)

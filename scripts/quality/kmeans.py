@@ -30,10 +30,14 @@ LISTED = {
 SEEDS = range(10)
 TIMED_FROM_POINTS = 5000
 K = 20
-SMALL_GROUP, SMALL_GROUPS = 100, 20
+SMALL_GROUP = 100
+SMALL_GROUPS = 20
 TEXT_SHARD_COUNTS = (1, 8)
-COPIES, COPY_NOISE = 10, 0.01
-WINDOW, STRIDE, STRIDES = 60_000, 100, 100
+COPIES = 10
+COPY_NOISE = 0.01
+WINDOW = 60_000
+STRIDE = 100
+STRIDES = 100
 
 
 def rows(data: Path) -> Iterator[Row]:
@@ -47,7 +51,8 @@ def rows(data: Path) -> Iterator[Row]:
         yield _small_groups_row(name, points)
     for name in ("banking77", "clinc150"):
         with np.load(data / "text" / f"{name}.npz") as stored:
-            points, k = stored["vectors"].astype(np.float32), int(stored["labels"].max()) + 1
+            points = stored["vectors"].astype(np.float32)
+            k = int(stored["labels"].max()) + 1
         yield from _text_rows(name, points, k, most=1.01)
         copies = np.repeat(points, COPIES, axis=0)
         copies += COPY_NOISE * np.random.default_rng(0).standard_normal(copies.shape, np.float32)
@@ -98,14 +103,17 @@ def _snapshot_rows(name: str, points: Array) -> Iterator[Row]:
 
 
 def _window_row(name: str, points: Array) -> Row:
-    metric, memory = Metric("geo"), KMeansLabels()
+    metric = Metric("geo")
+    memory = KMeansLabels()
     table = PointTable(metric, seed=0)
-    model, start = KMeansShard(table, K), 0
+    model = KMeansShard(table, K)
+    start = 0
     for end in range(WINDOW, WINDOW + STRIDES * STRIDE + 1, STRIDE):
         model.apply(table.insert(checked_ids(range(start, end)), metric.checked(points[start:end])))
         model.apply(table.delete(checked_ids(range(end - WINDOW - STRIDE, end - WINDOW))))
         answer = merge_kmeans([model.summarize()], metric, K, 0, memory, Work())
-        memory, start = answer.memory, end
+        memory = answer.memory
+        start = end
     fit = KMeans(K, n_init=10, random_state=0).fit(metric.vectors(points[end - WINDOW : end]))
     ratio = answer.cost / metric.scale**2 / fit.inertia_
     return Row(
@@ -118,7 +126,8 @@ def _window_row(name: str, points: Array) -> Row:
 
 
 def _small_groups_row(name: str, points: Array) -> Row:
-    metric, ratios = Metric("geo"), []
+    metric = Metric("geo")
+    ratios = []
     for run in np.array_split(points, SMALL_GROUPS):
         group = run[:SMALL_GROUP]
         theirs = KMeans(K, n_init=10, random_state=0).fit(metric.vectors(group)).inertia_
@@ -157,7 +166,8 @@ def _cost(vectors: Array, centers: Array) -> float:
 
 
 def _planted_rows() -> Iterator[Row]:
-    metric, (points, truth) = Metric("cosine", 384), datasets.planted(60_000, K, 384)
+    metric = Metric("cosine", 384)
+    (points, truth) = datasets.planted(60_000, K, 384)
     for shards in SHARD_COUNTS:
         _, labels = _merged(metric, points, K, shards)
         shared = np.bincount(truth * K + labels, minlength=K * K).reshape(K, K)
@@ -173,7 +183,8 @@ def _planted_rows() -> Iterator[Row]:
 
 def _overlapping_row() -> Row:
     """A hard case for cells: topics of unequal size that lie closer than their points scatter."""
-    rng, metric = np.random.default_rng(0), Metric("euclidean", 384)
+    rng = np.random.default_rng(0)
+    metric = Metric("euclidean", 384)
     topics = 0.8 * rng.normal(size=(100, metric.width))[rng.zipf(1.3, 15_000) % 100]
     points = (topics + rng.normal(size=topics.shape)) / np.sqrt(1 + np.arange(metric.width))
     theirs = KMeans(K, n_init=10, random_state=0).fit(points).inertia_

@@ -25,7 +25,8 @@ def rows(data: Path) -> Iterator[Row]:
     points, truth = sets["CLINC150"]
     strangers = points[truth < 0]
     for name, (points, truth) in sets.items():
-        what, baseline = f"DenStream, {name}, as suggested", hdbscan_score(points, truth)
+        what = f"DenStream, {name}, as suggested"
+        baseline = hdbscan_score(points, truth)
         one, many = np.transpose([topic_scores(points, truth, seed) for seed in _SEEDS])
         target = f"≥ {baseline:.2f} (HDBSCAN)"
         yield Row(f"{what}: adjusted Rand", _spread(one), target, one.min() >= baseline)
@@ -71,7 +72,8 @@ def topic_scores(points: Array, truth: Array, seed: int) -> list[float]:
 
 def score_of_fewer(points: Array, truth: Array, seed: int) -> float:
     """With one shard, and settings suggested anew, after 1% of the texts are taken out."""
-    kept, metric = np.random.default_rng(seed).random(len(points)) >= 0.01, _metric(points)
+    kept = np.random.default_rng(seed).random(len(points)) >= 0.01
+    metric = _metric(points)
     density = suggested_density(metric, points[kept], seed)
     return score(truth[kept], shuffled_labels(metric, density, points[kept], 1, seed))
 
@@ -93,7 +95,8 @@ def campaigns(points: Array, seed: int) -> list[tuple[float, float]]:
     For each campaign and number of shards: the share of the copies in its main hotspot, and their
     share of that hotspot.
     """
-    rng, metric = np.random.default_rng(seed), _metric(points)
+    rng = np.random.default_rng(seed)
+    metric = _metric(points)
     originals = rng.choice(points, 2, replace=False).repeat(COPIES, axis=0)
     noise = rng.normal(0, (1 / 9 / metric.dimensions) ** 0.5, originals.shape)
     points = np.vstack([originals + noise, points])

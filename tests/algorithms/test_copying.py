@@ -26,7 +26,8 @@ def flattened(value):
     "metric", [Metric("geo"), Metric("cosine", 80), Metric("hausdorff")], ids=str
 )
 def test_a_copy_gives_the_same_summaries(metric, protocol):
-    rng, table = np.random.default_rng(0), PointTable(metric, seed=0)
+    rng = np.random.default_rng(0)
+    table = PointTable(metric, seed=0)
     models = [KCenterShard(table, 4, 0.1)]
     if not metric.has_paths:
         density = Density(0.1 * metric.scale, None)

@@ -55,7 +55,8 @@ def described(model):
 
 @pytest.mark.parametrize(("metric", "width"), SPACES)
 def test_all_queries_describe_one_clustering(new, metric, width):
-    (points, truth), model = blobs(width=width), new(metric)
+    (points, truth) = blobs(width=width)
+    model = new(metric)
     labels = model.fit_predict(points)
     assert labels.dtype.kind == "i"
     assert adjusted_rand_score(truth, labels) == 1
@@ -82,7 +83,8 @@ def test_an_empty_model_answers(new):
 
 
 def test_partial_fit_adds_points_and_fit_starts_again(new):
-    (points, _), model = blobs(), new()
+    (points, _) = blobs()
+    model = new()
     model.insert([1, 2], points[:2])
     model.partial_fit(points[:100]).partial_fit(points[100:])
     assert (len(model), len(model.labels_)) == (302, 200)
@@ -106,7 +108,8 @@ def test_scikit_learn_can_use_it(new):
 
 
 def test_new_parameters_apply_to_the_live_points(new):
-    (points, _), model = blobs(), new()
+    (points, _) = blobs()
+    model = new()
     model.fit(points).delete([0])
     name, value = ("k", 1) if hasattr(model, "k") else ("radius", 100)
     for wrong in ({name: -1}, {"colour": 1}):
@@ -120,7 +123,8 @@ def test_new_parameters_apply_to_the_live_points(new):
 
 def test_pandas_points_read_like_an_array(new):
     points, _ = blobs()
-    expected, index = described(new("geo").fit(points)), np.arange(300) + 7
+    expected = described(new("geo").fit(points))
+    index = np.arange(300) + 7
     frame = pd.DataFrame(points, index, ["Lon", "Lat"])
     series = pd.Series(list(points), index)
     for given in (frame, frame[["Lat", "Lon"]], frame.astype("Float64"), series, series.map(list)):
@@ -162,11 +166,13 @@ def test_dates_in_any_form_are_the_same_times():
 @pytest.mark.parametrize("copied", COPIES.values(), ids=COPIES)
 @pytest.mark.parametrize(("metric", "width"), SPACES)
 def test_a_copy_goes_on_like_the_original(new, copied, metric, width):
-    rng, model = np.random.default_rng(0), new(metric)
+    rng = np.random.default_rng(0)
+    model = new(metric)
     model.fit(blobs(900, width)[0]).clusters()
     for step in range(4):
         model.delete(rng.integers(900, size=100))
-        twin, gone = copied(model), rng.integers(900, size=50)
+        twin = copied(model)
+        gone = rng.integers(900, size=50)
         assert described(twin) == described(model)
         for each in (model, twin):
             each.partial_fit(blobs(200, width, step)[0] + 2 * step).delete(gone)
@@ -190,7 +196,8 @@ def test_a_pickle_holds_nothing_of_a_deleted_point(new, metric, width):
     """The secrets were a cluster of their own, in the last batch and in the last answer."""
     pickles = []
     for secret in (71.123456789, 77.987654321):
-        model, ids = new(metric), [f"{secret}-{row}" for row in range(12)]
+        model = new(metric)
+        ids = [f"{secret}-{row}" for row in range(12)]
         points, truth = blobs(width=width)
         model.fit(points[truth < 2])
         point = np.array([[-secret] + [secret - 10] * (width - 1)])
@@ -246,7 +253,8 @@ NOT_IDS = {
 
 @pytest.mark.parametrize("ids", NOT_IDS.values(), ids=NOT_IDS)
 def test_what_is_no_list_of_ids_is_refused(new, ids):
-    model, points = new().fit(blobs(30)[0]), np.zeros((2, 2))
+    model = new().fit(blobs(30)[0])
+    points = np.zeros((2, 2))
     calls = [
         lambda: model.delete(ids),
         lambda: model.insert(ids, points),
@@ -260,7 +268,8 @@ def test_what_is_no_list_of_ids_is_refused(new, ids):
 
 
 def test_ids_may_come_in_any_list(new):
-    model, name = new().fit(blobs(30)[0]), uuid.UUID(int=7)
+    model = new().fit(blobs(30)[0])
+    name = uuid.UUID(int=7)
     model.insert([name], [[0, 0]])
     forms = [np.array([0], np.uint8), pd.Series([1], [9]), pd.Index(["2"]), pa.array([3]), {4}]
     forms += [pd.Series([5], dtype="Int64"), iter([np.int64(6)]), np.array(["7"]), [str(name)]]
@@ -299,7 +308,8 @@ def test_after_latitude_came_first_points_need_names(new, copied):
 def test_a_new_metric_keeps_the_meaning_of_the_columns():
     frame = pd.DataFrame(blobs()[0], columns=["lat", "lon"])
     for first, second in (("geo", "euclidean"), ("euclidean", "geo")):
-        changed, fresh = KCenter(3, metric=first).fit(frame), KCenter(3, metric=second).fit(frame)
+        changed = KCenter(3, metric=first).fit(frame)
+        fresh = KCenter(3, metric=second).fit(frame)
         changed.set_params(metric=second)
         assert np.allclose(changed.solution().centers, fresh.solution().centers)
 

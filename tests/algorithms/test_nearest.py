@@ -23,7 +23,8 @@ def test_each_point_gets_the_first_of_its_nearest_centres(metric, count):
     given[::5] += 0 if metric.is_spherical else 1e9
     if metric.is_spherical:
         given = given + rng.random(shape)
-    centers, points = metric.checked([*given[:count]] * 2), metric.checked(given)
+    centers = metric.checked([*given[:count]] * 2)
+    points = metric.checked(given)
     table = np.array(
         [
             [hausdorff(metric, points.row(p), centers.row(c)) for c in range(count)]
@@ -37,6 +38,7 @@ def test_each_point_gets_the_first_of_its_nearest_centres(metric, count):
 
 @pytest.mark.parametrize("metric", METRICS[:2], ids=str)
 def test_no_centres_or_no_points(metric):
-    none, one = metric.checked([]), metric.checked([[[1, 2]] if metric.has_paths else [1, 2]])
+    none = metric.checked([])
+    one = metric.checked([[[1, 2]] if metric.has_paths else [1, 2]])
     assert [each.tolist() for each in nearest(metric, none, one)] == [[-1], [np.inf]]
     assert [each.tolist() for each in nearest(metric, one, none)] == [[], []]

@@ -22,7 +22,9 @@ def random_point(rng, metric):
 @pytest.mark.parametrize("metric", METRICS, ids=str)
 def test_table_and_journal_follow_a_dict(metric):
     rng = np.random.default_rng(1)
-    table, expected, followed = PointTable(metric, seed=3), {}, set()
+    table = PointTable(metric, seed=3)
+    expected = {}
+    followed = set()
     for _ in range(200):
         ids = [f"é{n}" * (n % 7 + 1) for n in rng.integers(0, 150, rng.integers(0, 30))]
         if rng.random() < 0.6:

@@ -59,7 +59,8 @@ def crowds(rng, longitude, size, spread):
 
 
 def test_each_city_gets_settings_that_find_its_crowds(shoal):
-    rng, odd = np.random.default_rng(0), 'St. "Gallen"]\nk = 1\x7f\x9b'
+    rng = np.random.default_rng(0)
+    odd = 'St. "Gallen"]\nk = 1\x7f\x9b'
     cities = {"big": (0, 2000, 1e-4), odd: (9, 200, 1e-2), "": (20, 150, 1e-3), "x": (99, 45, 1e-3)}
     points = np.vstack([crowds(rng, *city) for city in cities.values()])
     write_events(points, [name for name, city in cities.items() for _ in range(city[1])])
@@ -89,10 +90,8 @@ def test_bounds_never_leave_out_a_small_city(shoal):
 
 def test_outliers_are_proposed_only_where_far_points_take_the_centres(shoal):
     rng = np.random.default_rng(0)
-    points, flags = (
-        rng.random((2000, 2)),
-        ["suggest", "in.jsonl", "--metric", "euclidean", "--k", "5"],
-    )
+    points = rng.random((2000, 2))
+    flags = ["suggest", "in.jsonl", "--metric", "euclidean", "--k", "5"]
     write_events(points)
     assert "outliers" not in tomllib.loads(shoal(*flags).out)
     write_events(np.vstack([points, rng.normal(0, 1000, (8, 2))]))
@@ -121,7 +120,8 @@ def test_embeddings_get_examples_and_settings_for_near_duplicates(shoal):
 
 @pytest.mark.parametrize("is_cut", [False, True])
 def test_a_snapshot_alone_tells_known_topics_from_others(shoal, is_cut):
-    rng, metric = np.random.default_rng(0), Metric("cosine", 64)
+    rng = np.random.default_rng(0)
+    metric = Metric("cosine", 64)
     topics = np.arange(400) % 4
     points = rng.normal(size=(4, 64))[topics] + 0.8 * rng.normal(size=(400, 64))
     write_events(points[:200][topics[:200] < 3])

@@ -53,7 +53,9 @@ class Server(HTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.config = {"url": f"http://127.0.0.1:{self.server_port}"}
-        self.documents, self.asked, self.outage = {}, [], None
+        self.documents = {}
+        self.asked = []
+        self.outage = None
         self.unknown = (404, {"error_code": 40403, "message": "Schema not found"})
         self.serialized_forms = {}
         self.by_subject = {}  # Answers that depend on the subject, as in a schema context.

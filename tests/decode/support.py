@@ -39,7 +39,8 @@ def outcomes(batch, metric):
     assert events.points.values.shape[1:] == (metric.dimensions,)
     assert (events.rows.dtype, events.ops.dtype, events.times_us.dtype) == ("i8", "u1", "i8")
     found = {reject.row: reject for reject in rejects}
-    ids, subjects = events.ids.texts(), events.subjects.texts()
+    ids = events.ids.texts()
+    subjects = events.subjects.texts()
     groups = [""] * len(events) if events.groups is None else events.groups.texts()
     assert len(groups) == len(events)
     for place, row in enumerate(events.rows.tolist()):

@@ -105,7 +105,8 @@ def any_record(rng, metric, spelling):
 def any_batch(seed, metric):
     """Some batches are nearly all sound, so that whole columns are converted at once."""
     rng = random.Random(seed)
-    odd_share, spelling = rng.choice([0.3, 1]), seed % 3
+    odd_share = rng.choice([0.3, 1])
+    spelling = seed % 3
     values = [
         any_record(rng, metric, spelling)
         if rng.random() < odd_share
@@ -166,10 +167,13 @@ def test_one_bad_record_in_ten_thousand_costs_only_itself(flaw, monkeypatch):
     rng = random.Random(0)
     values = [sound_record(rng, GEO, spelling=0) for _ in range(10_000)]
     expected = decode_all(values)
-    values[6000], expected[6000] = flaw, decode(flaw)._replace(row=6000)
+    values[6000] = flaw
+    expected[6000] = decode(flaw)._replace(row=6000)
 
-    slow_records, slow_values = [], []
-    read, convert = batches.DocumentReader.read, columns.Conversion._one_by_one
+    slow_records = []
+    slow_values = []
+    read = batches.DocumentReader.read
+    convert = columns.Conversion._one_by_one
     monkeypatch.setattr(
         batches.DocumentReader, "read", lambda *given: slow_records.append(given[1]) or read(*given)
     )
@@ -195,7 +199,8 @@ def test_one_bad_record_in_ten_thousand_costs_only_itself(flaw, monkeypatch):
     ids=str,
 )
 def test_usual_records_take_the_fast_path(shape, settings, spelling, monkeypatch):
-    rng, metric = random.Random(0), settings.get("metric", GEO)
+    rng = random.Random(0)
+    metric = settings.get("metric", GEO)
     values = [shaped(sound_record(rng, metric, spelling), shape) for _ in range(80)]
     monkeypatch.delattr(batches.DocumentReader, "read")
     assert all(isinstance(found, Event) for found in decode_all(values, **settings))

@@ -56,7 +56,8 @@ def test_a_delete_with_the_whole_row_spares_the_rest_of_its_owner(wrap):
 
 def test_a_primary_key_of_another_name():
     row = {"post_id": 42, "point": [1, 2]}
-    values, keys = [change("c", None, row), None], [{"post_id": 42}] * 2
+    values = [change("c", None, row), None]
+    keys = [{"post_id": 42}] * 2
     expected = [Event("insert", "42", [1, 2]), DELETED]
     assert decode_all(values, keys, format="debezium") == expected
     assert decode_all(values, keys, format="debezium", id_field="post_id") == expected

@@ -175,7 +175,8 @@ def test_op_field():
 
 
 def test_deleted_values():
-    gone, kept = ["cancelled", "CANCELLED", 3, "3", 3.0], ["requested", None, True, "yes", 30, [3]]
+    gone = ["cancelled", "CANCELLED", 3, "3", 3.0]
+    kept = ["requested", None, True, "yes", 30, [3]]
     records = [*({"id": 1, "point": [1, 2], "status": status} for status in gone + kept), None]
     mapping = {"deleted_field": "status", "deleted_values": ("cancelled", "3")}
     found = decode_all(records, [b"1"] * len(records), **mapping)
@@ -205,7 +206,8 @@ def test_composite_ids():
 
 
 def test_a_composite_key_needs_id_field():
-    record, key = {"tenant": 1, "id": 77, "point": [1, 2]}, {"tenant": 1, "id": 77}
+    record = {"tenant": 1, "id": 77, "point": [1, 2]}
+    key = {"tenant": 1, "id": 77}
     assert decode(record, key) == Reject(0, reasons.COMPOSITE_KEY)
     assert decode(record, key, id_field="id").id == "77"
     assert decode(record, {"region": "eu", "user": 7}).id == "77"

@@ -139,7 +139,8 @@ def test_a_sample_is_small_and_reaches_both_ends(sizes):
 
 @pytest.mark.parametrize("id_", [42, 0x01020304, 0x41424344, 0x4142434445464748])
 def test_binary_keys_stop_a_worker_if_a_tombstone_needs_them(id_):
-    key, inserts = id_.to_bytes(8 if id_ >> 32 else 4), [{"id": id_, "point": [1, 2]}] * 3
+    key = id_.to_bytes(8 if id_ >> 32 else 4)
+    inserts = [{"id": id_, "point": [1, 2]}] * 3
     assert problem(inserts, key=lambda _: key) is None
     assert "the keys are binary" in problem([*inserts, None], key=lambda _: key, id_prefix="p")
 
@@ -150,7 +151,8 @@ def test_one_binary_key_among_many_is_junk():
 
 
 def test_a_table_of_removals():
-    users, settings = [{"id": 1, "user": 7}], {"holds": "forgets", "subject_field": "user"}
+    users = [{"id": 1, "user": 7}]
+    settings = {"holds": "forgets", "subject_field": "user"}
     assert "set remove-on" in problem(users, key=lambda _: {"id": 1}, **settings)
     settings["remove_on"] = "delete"
     assert problem(users * 30, key=lambda _: b"7", **settings) is None

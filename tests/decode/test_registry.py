@@ -129,7 +129,8 @@ FORBIDDEN = (403, {"error_code": 403, "message": "Forbidden (missing required AC
 def test_an_unknown_id_that_is_refused_is_rejected_once_another_schema_can_be_read(
     server, registry, refusal
 ):
-    server.unknown = server.outage = refusal
+    server.unknown = refusal
+    server.outage = refusal
     value = server.serialized(POST, INSERT)
     with pytest.raises(RegistryUnavailable, match=str(refusal[0])):
         decode(frame(99), registry=registry)
@@ -144,7 +145,8 @@ def test_an_unknown_id_that_is_refused_is_rejected_once_another_schema_can_be_re
 
 
 def test_any_subject_proves_the_credentials(server, registry):
-    server.unknown, server.documents["/subjects"] = FORBIDDEN, []
+    server.unknown = FORBIDDEN
+    server.documents["/subjects"] = []
     with pytest.raises(RegistryUnavailable):
         decode(frame(99), registry=registry)
     server.documents["/subjects"] = ["post"]
@@ -278,7 +280,8 @@ def test_avro_with_its_schema_ids_in_headers(server, schema, key):
 
 
 def test_json_with_its_schema_id_in_a_header_needs_no_registry(server):
-    headers, schema = [], {"title": "Post", "type": "object"}
+    headers = []
+    schema = {"title": "Post", "type": "object"}
     key = server.serialized(schema, {"id": 42}, JSONSerializer, headers, "key")
     value = server.serialized(schema, INSERT, JSONSerializer, headers)
     for config in server.config, None:
@@ -294,7 +297,8 @@ def protobuf_class(text, name):
 
 
 def test_protobuf_with_its_schema_id_and_message_type_in_a_header(server):
-    post, headers = protobuf_class(PROTO, "app.Post"), []
+    post = protobuf_class(PROTO, "app.Post")
+    headers = []
     write = ProtobufSerializer(post, SchemaRegistryClient(server.config), IN_HEADER)
     key = write(post(id=42), SerializationContext("posts", MessageField.KEY, headers))
     context = SerializationContext("posts", MessageField.VALUE, headers)
@@ -332,7 +336,8 @@ def test_a_composite_key_in_avro_is_found_on_any_record(server):
 
 def test_a_schema_id_is_looked_up_in_the_context_of_its_subject(server):
     server.add(schema='"string"')  # What the id stands for in the default context.
-    value, key = frame(1, server.serialized(POST, INSERT)[5:]), frame(1, b"T")
+    value = frame(1, server.serialized(POST, INSERT)[5:])
+    key = frame(1, b"T")
     server.by_subject = {
         ("/schemas/ids/1", "posts-value"): (200, server.documents["/schemas/ids/2"]),
         ("/schemas/ids/1", "posts-key"): (200, {"schema": '"long"'}),

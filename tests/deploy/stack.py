@@ -30,7 +30,8 @@ class Stack(ExitStack):
     def __init__(self, services, image, folder):
         super().__init__()
         require("java", "mvn", "prometheus")
-        self.services, self._folder = services, folder
+        self.services = services
+        self._folder = folder
         self.containers = {
             name: Container(image, folder) for name, each in services.items() if "build" in each
         }
@@ -110,7 +111,8 @@ class Stack(ExitStack):
         return {key: self.local(text, name) for key, text in variables.items()}
 
     def _start(self, name):
-        service, container = self.services[name], self.containers.get(name)
+        service = self.services[name]
+        container = self.containers.get(name)
         program = service["entrypoint"] or ["shoal" if container else name]
         paths = {each["target"]: self._mount(name, each) for each in service.get("volumes", ())}
         command = [

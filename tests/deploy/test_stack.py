@@ -140,7 +140,8 @@ def test_no_alert_fires_until_removals_go_wrong(stack, variables):
     stack.wait_for(lambda: not stack.query("ALERTS"), "the start's pending alerts to clear")
     assert not stack.query('max_over_time(ALERTS{alertstate="firing"}[1h])')
 
-    producer, offsets = Producer({"bootstrap.servers": stack.broker.bootstrap}), []
+    producer = Producer({"bootstrap.servers": stack.broker.bootstrap})
+    offsets = []
     insert = b'{"id": "p1", "kind": "photo", "point": [13.4, 52.5]}'
     producer.produce(
         "posts", insert, partition=0, on_delivery=lambda _, m: offsets.append(m.offset())

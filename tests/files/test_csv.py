@@ -389,7 +389,8 @@ def test_a_removal_that_equals_the_header_is_reported(rows):
 @pytest.mark.parametrize("gap", [",", "NA,NA", "null,null", "1,", "#N/A,2"])
 @pytest.mark.parametrize("count", [1, 5])
 def test_first_rows_without_a_point_are_not_a_header(rows, gap, count):
-    table, flags = f"p1,{gap}\n" * count + "p2,1,2\np3,3,4", {"id_field": "1", "columns": "2,3"}
+    table = f"p1,{gap}\n" * count + "p2,1,2\np3,3,4"
+    flags = {"id_field": "1", "columns": "2,3"}
     found = rows(table, **flags)
     assert [each.row for each in found[:-2]] == list(range(1, count + 1))
     assert points(found[-2:]) == [[1, 2], [3, 4]]

@@ -30,7 +30,8 @@ def texts_of(case):
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 @pytest.mark.parametrize("metric", [Metric("geo"), Metric("euclidean", 3)], ids=lambda of: of.name)
 def test_an_export_is_read_back_as_points_and_as_removals(tmp_path, suffix, metric):
-    path, point = str(tmp_path / f"out.{suffix}"), [1.5, 2.5, 3.5][: metric.dimensions]
+    path = str(tmp_path / f"out.{suffix}")
+    point = [1.5, 2.5, 3.5][: metric.dimensions]
     for texts in map(texts_of, CASES):
         pairs = list(zip(texts, reversed(texts), strict=True))
         rest = metric.checked([point]), np.array([10**15]), {"kmeans": np.array([0])}

@@ -291,7 +291,8 @@ def sound_file(kind, path):
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "geojson", "parquet", "npy"])
 def test_a_damaged_file_is_read_or_refused_with_a_message(path, kind):
-    rng, sound = random.Random(0), sound_file(kind, path)
+    rng = random.Random(0)
+    sound = sound_file(kind, path)
     refusals = 0
     for _ in range(TRIALS):
         data = bytearray(sound)

@@ -22,7 +22,8 @@ def offer_offset(fleet, consumer, offset):
 
 
 def test_only_settled_offsets_wait_for_an_open_transaction(fleet):
-    group, places = fleet.names.route_group, [Partition(fleet.input)]
+    group = fleet.names.route_group
+    places = [Partition(fleet.input)]
     with closing(fleet.clients.consumer(group)) as consumer:
         producer = offer_offset(fleet, consumer, 7)
 
@@ -34,9 +35,11 @@ def test_only_settled_offsets_wait_for_an_open_transaction(fleet):
 
 
 def test_a_broker_that_comes_and_goes_causes_no_crash_and_no_false_answer(new_fleet, new_broker):
-    broker, stop = new_broker(), threading.Event()
+    broker = new_broker()
+    stop = threading.Event()
     fleet = new_fleet(broker)
-    group, places = fleet.names.route_group, [Partition(fleet.create_input(1))]
+    group = fleet.names.route_group
+    places = [Partition(fleet.create_input(1))]
 
     def keep_asking():
         while not stop.wait(0.001):

@@ -11,7 +11,9 @@ from tests.kafka.expect import files_with, refusal, trim_input
 from worker.kafka.names import Partition
 
 DEADLINE_S = 20
-ID, SUBJECT, POINT = "post-5f3a9c", "person-81d2e7", (171.1234567, -83.7654321)
+ID = "post-5f3a9c"
+SUBJECT = "person-81d2e7"
+POINT = (171.1234567, -83.7654321)
 
 
 def test_a_forgotten_person_leaves_the_brokers_disk(new_fleet, local_broker):
@@ -23,7 +25,8 @@ def test_a_forgotten_person_leaves_the_brokers_disk(new_fleet, local_broker):
     assert ID in centres(fleet.caught_up())
     fleet.wait_for(lambda: worker.metric("shoal_checkpoints_total") >= 2, "checkpoints")
 
-    as_text, as_double = repr(POINT[0]).encode(), struct.pack("<d", POINT[0])
+    as_text = repr(POINT[0]).encode()
+    as_double = struct.pack("<d", POINT[0])
     needles = [ID.encode(), SUBJECT.encode(), as_text, repr(POINT[1]).encode(), as_double]
     needles.append(struct.pack("<d", POINT[1]))
 
@@ -77,7 +80,8 @@ def test_a_forget_holds_against_late_inserts_a_replay_a_restart_and_a_reset(new_
     fleet.start()
     fleet.caught_up()
     done = fleet.command("forget", "--subject", "u", "--id", "c", "--request", "dsr-2", "--wait")
-    receipt, snapshot = orjson.loads(done.stdout), fleet.snapshot()
+    receipt = orjson.loads(done.stdout)
+    snapshot = fleet.snapshot()
     assert (receipt["request"], receipt["removed"]) == ("dsr-2", 3)
     assert snapshot["sequence"] >= receipt["sequence"]
     assert centres(snapshot) == ["kept"]
@@ -133,7 +137,8 @@ def test_a_forget_fails_when_the_points_have_no_subject_to_match(fleet):
 
 
 def test_by_the_deadline_deleted_points_have_no_influence(new_fleet):
-    kept, fleets = scattered(1500, seed=6), []
+    kept = scattered(1500, seed=6)
+    fleets = []
     for seed in (7, 8):
         fleet = new_fleet(shards=2, k=9, radius="100km", erase_within=DEADLINE_S)
         fleet.create_input(1)

@@ -64,7 +64,8 @@ def member_of(bootstrap, properties):
 
 
 def test_a_member_whose_session_ended_with_its_broker_down_leaves_no_ghost(new_broker):
-    broker, counts = new_broker(), set()
+    broker = new_broker()
+    counts = set()
     admin, join = member_of(broker.bootstrap, {})
 
     def is_back():

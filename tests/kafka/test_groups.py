@@ -65,7 +65,8 @@ def test_a_crowd_appears_joins_another_parts_from_it_and_is_deleted(new_fleet):
         )
         return changes[-1]
 
-    bridge, visitors = crowd("bridge", [2, 4], 40), crowd("visitors", [6], 40)
+    bridge = crowd("bridge", [2, 4], 40)
+    visitors = crowd("visitors", [6], 40)
     fleet.balanced()
     old = step(crowd("locals", [0], 100), "appeared", 1)["label"]
     new = step(visitors, "appeared", 2)["label"]

@@ -8,7 +8,9 @@ from tests.events import delete, insert
 from tests.kafka.expect import refusal
 from worker.kafka.names import Partition
 
-A, B, C = insert("a", (1, 1)), insert("b", (2, 2)), insert("c", (3, 3))
+A = insert("a", (1, 1))
+B = insert("b", (2, 2))
+C = insert("c", (3, 3))
 
 
 def open_transaction(fleet, name, topic, values, timeout_ms=60_000):
@@ -51,7 +53,8 @@ def test_a_dead_workers_open_transaction_ahead_of_a_committed_delete(fleet):
     # While this is open, no reader of the shard's log sees the delete that is routed behind it.
     dead = open_transaction(fleet, f"{fleet.name}.dead", fleet.names.routed, [b"never committed"])
     fleet.send([delete("a")])
-    source, group = Partition(fleet.input), fleet.names.route_group
+    source = Partition(fleet.input)
+    group = fleet.names.route_group
     fleet.wait_for(lambda: fleet.admin.committed(group, [source], True) == {source: 3}, "routing")
     fleet.kill(worker)
     successor = fleet.start()

@@ -15,7 +15,9 @@ from tests.events import insert, scattered
 from tests.kafka.expect import refusal
 from tests.kafka.plugins.build import compiled_plugins
 
-HOUR_MS, DAY_MS, MOST = 3_600_000, 86_400_000, 2**62
+HOUR_MS = 3_600_000
+DAY_MS = 86_400_000
+MOST = 2**62
 CONFLUENT_CLOUD = {
     "replicas": "3..3",
     "segment.ms": f"{4 * HOUR_MS}..{MOST}",

@@ -26,7 +26,8 @@ NO_TLS = {"kafka_security_protocol": "SASL_PLAINTEXT"}
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
-    directory, listener = tmp_path_factory.mktemp("oauth"), "listener.name.sasl_plaintext"
+    directory = tmp_path_factory.mktemp("oauth")
+    listener = "listener.name.sasl_plaintext"
     properties = {
         "listeners": f"SASL_PLAINTEXT://{HOST}:{free_port()}",
         "sasl.enabled.mechanisms": "OAUTHBEARER",

@@ -44,7 +44,8 @@ def test_forget_waits_for_its_own_receipt_among_those_of_one_request(fleet):
 
 
 def test_a_reset_keeps_a_former_inputs_deletes_and_refuses_to_drop_its_points(fleet):
-    posts, moderation = fleet.create_input(1, "-posts"), fleet.create_input(1, "-moderation")
+    posts = fleet.create_input(1, "-posts")
+    moderation = fleet.create_input(1, "-moderation")
     fleet.send([insert("a"), insert("spam")])
     fleet.send([insert("b")], posts)
     fleet.send([delete("spam")], moderation)
@@ -67,7 +68,8 @@ def test_a_reset_keeps_a_former_inputs_deletes_and_refuses_to_drop_its_points(fl
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 def test_an_export_is_sent_back_with_the_workers_mapping(new_fleet, tmp_path, suffix):
     fields = {"id_field": "ride", "group_field": "city", "lon_field": "x", "lat_field": "y"}
-    fleet, file = new_fleet(models="kcenter", **fields), tmp_path / f"all.{suffix}"
+    fleet = new_fleet(models="kcenter", **fields)
+    file = tmp_path / f"all.{suffix}"
     fleet.create_input(1)
     rides = [("=1", "graz"), ("b", "linz"), ("c", None)]
     fleet.send({"ride": id_, "city": city, "x": 1.5, "y": 2.5} for id_, city in rides)
@@ -96,7 +98,8 @@ def test_reset_guards_appended_trajectories_and_an_export_keeps_them(new_fleet, 
             fleet.admin.trim({Partition(fleet.input): 1})
             assert "would lose 1 of 1 points" in refusal(fleet.command("reset", "--yes"), 2)
     run_once(fleet)
-    before, file = held(fleet), tmp_path / "all.parquet"
+    before = held(fleet)
+    file = tmp_path / "all.parquet"
 
     assert "risk vertices of 1 trajectories" in refusal(fleet.command("reset", "--yes"), 2)
     for command in ("export", file), ("reset", "--yes", "--lose-points"), ("send", file):
@@ -153,7 +156,8 @@ def test_doctor_names_a_topic_that_it_could_not_check_and_checks_the_next(fleet)
     with running_registry() as registry:
         registry.outage = (503, b"down")
         fleet.settings["schema_registry"] = registry.config["url"]
-        outage, mistyped = fleet.command("doctor"), fleet.command("doctor", subject_field="usr")
+        outage = fleet.command("doctor")
+        mistyped = fleet.command("doctor", subject_field="usr")
 
     assert f"fault mapping: {fleet.input} is not checked" in outage.stdout
     assert "until a partition exceeds 5,000,000 bytes, or until compaction" in outage.stdout

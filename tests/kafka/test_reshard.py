@@ -34,8 +34,10 @@ def kill_reshard(fleet, shards, once, delay_s):
 
 
 def test_from_one_shard_to_four_to_three_with_a_new_radius_and_kills(new_fleet, local_broker):
-    fleet, rng = new_fleet(local_broker, erase_within="20s"), random.Random(0)
-    posts, moderation = fleet.create_input(2), fleet.create_input(1, "-moderation")
+    fleet = new_fleet(local_broker, erase_within="20s")
+    rng = random.Random(0)
+    posts = fleet.create_input(2)
+    moderation = fleet.create_input(1, "-moderation")
     now_ms = time.time_ns() // 1_000_000
     events = [*scattered(3000, seed=2), insert("post-5f3a9c", (170, -80), subject="person")]
     fleet.send(events, posts)

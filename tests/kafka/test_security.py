@@ -29,7 +29,9 @@ OWN_TOPIC_RIGHTS = ("CREATE", "READ", "WRITE", "DELETE", "DESCRIBE_CONFIGS", "AL
 @pytest.fixture
 def secured(new_broker, new_fleet, tmp_path):
     """A Shoal whose commands use the secure listener, and an admin on the plain one."""
-    key, certificate, address = tmp_path / "key", tmp_path / "crt", f"{HOST}:{free_port()}"
+    key = tmp_path / "key"
+    certificate = tmp_path / "crt"
+    address = f"{HOST}:{free_port()}"
     request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN=kafka -addext subjectAltName=IP:{HOST}"
     command = ["openssl", *request.split(), "-keyout", key, "-out", certificate]
     subprocess.run(command, check=True, capture_output=True)
@@ -65,7 +67,8 @@ def secured(new_broker, new_fleet, tmp_path):
 
 
 def allow(admin, resource, prefix, *operations):
-    anywhere, pattern = "*", ResourcePatternType.PREFIXED
+    anywhere = "*"
+    pattern = ResourcePatternType.PREFIXED
     bindings = [
         AclBinding(
             resource,

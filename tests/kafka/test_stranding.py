@@ -25,7 +25,8 @@ REPLACED = "lost all its brokers"
 
 
 def test_readers_and_members_carry_on(new_fleet, new_broker, monkeypatch):
-    broker, warnings = new_broker(), []
+    broker = new_broker()
+    warnings = []
     monkeypatch.setattr(logs, "warn", lambda message, **_: warnings.append(message))
     fleet = new_fleet(broker)
     place = Partition(fleet.create_input(1))

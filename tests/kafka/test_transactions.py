@@ -16,8 +16,11 @@ def producer_of(fleet):
 
 def test_a_client_that_hangs_is_replaced(fleet):
     """The broker is real. Only the client's hang, which takes a race to bring about, is put in."""
-    partition, group, never = Partition(fleet.input), fleet.names.route_group, threading.Event()
-    make_producer, transaction = fleet.clients.transactional_producer, Transaction()
+    partition = Partition(fleet.input)
+    group = fleet.names.route_group
+    never = threading.Event()
+    make_producer = fleet.clients.transactional_producer
+    transaction = Transaction()
     transaction.offsets[partition] = 7
     transaction.put(partition, [b'"once"'])
 
@@ -41,9 +44,12 @@ def test_a_client_that_hangs_is_replaced(fleet):
 
 def test_a_new_owner_aborts_the_transaction_that_the_last_one_left_open(new_fleet):
     fleet = new_fleet(kafka_transaction_timeout_ms=600_000)
-    partition, group = Partition(fleet.create_input(1)), fleet.names.route_group
-    first, left_open = Transaction(), Transaction()
-    first.offsets[partition], left_open.offsets[partition] = 7, 8
+    partition = Partition(fleet.create_input(1))
+    group = fleet.names.route_group
+    first = Transaction()
+    left_open = Transaction()
+    first.offsets[partition] = 7
+    left_open.offsets[partition] = 8
     left_open.put(partition, [b'"aborted"'])
     transactions = producer_of(fleet)
     with closing(GroupMember(fleet.clients, group, [fleet.input])) as membership:
@@ -85,7 +91,9 @@ def test_records_are_stamped_with_the_brokers_time(fleet, monkeypatch):
 
 
 def test_more_records_than_the_client_queues(fleet):
-    partition, count, written = Partition(fleet.input), 120_000, []
+    partition = Partition(fleet.input)
+    count = 120_000
+    written = []
     fleet.send([{"id": "earlier"}], topic=fleet.input)
     before = fleet.admin.ends([partition])[partition]
     keys = [b"%d" % number for number in range(count)]

@@ -12,19 +12,23 @@ from tests.kafka.expect import clustered, refusal
 
 def test_two_workers_equal_the_file_command_also_after_a_kill(new_fleet):
     fleet = new_fleet(shards=4, k=20)
-    posts, moderation = fleet.create_input(3), fleet.create_input(5, "-moderation")
-    first, second = fleet.start(), fleet.start()
+    posts = fleet.create_input(3)
+    moderation = fleet.create_input(5, "-moderation")
+    first = fleet.start()
+    second = fleet.start()
     fleet.balanced()
     now_ms = time.time_ns() // 1_000_000
     inserts = [event | {"stamp_ms": now_ms - 60_000} for event in scattered(6000, seed=1)]
     deletes = [delete(event["id"], stamp_ms=now_ms) for event in inserts[::5]]
-    early, late = deletes[:800:2], deletes[1:800:2]
+    early = deletes[:800:2]
+    late = deletes[1:800:2]
 
     fleet.send(early, moderation, partitioner="consistent")  # CRC32
     assert fleet.caught_up()["points"] == 0
     fleet.send(inserts[:4000], posts, partitioner="murmur2")
     fleet.send(late, moderation, partitioner="consistent")
-    before, expected = fleet.caught_up(), clustered(fleet, inserts[:4000] + early + late)
+    before = fleet.caught_up()
+    expected = clustered(fleet, inserts[:4000] + early + late)
     assert before["points"] == expected["points"] == 3200
     assert before["kcenter"] == expected["kcenter"]
 
@@ -32,7 +36,8 @@ def test_two_workers_equal_the_file_command_also_after_a_kill(new_fleet):
     fleet.send(deletes[800:], moderation, partitioner="consistent")
     fleet.kill(merger)
     fleet.send(inserts[4000:], posts, partitioner="murmur2")
-    after, expected = fleet.caught_up(), clustered(fleet, inserts + deletes)
+    after = fleet.caught_up()
+    expected = clustered(fleet, inserts + deletes)
     assert after["points"] == expected["points"] == 4800
     assert after["kcenter"] == expected["kcenter"]
     assert after["sequence"] > before["sequence"]
@@ -142,7 +147,8 @@ def test_trips_grow_and_are_deleted(new_fleet):
 
 def test_each_topic_has_its_own_mapping_and_forget_works_on_any(new_fleet, tmp_path):
     fleet = new_fleet(config=tmp_path / "shoal.toml")
-    posts, removed = fleet.create_input(1), fleet.create_input(1, "-removed")
+    posts = fleet.create_input(1)
+    removed = fleet.create_input(1, "-removed")
     (tmp_path / "shoal.toml").write_text(
         f'[topic.{posts}]\nid_field = "post.id"\nlon_field = "at.lng"\nlat_field = "at.lat"\n'
         f'[topic.{removed}]\nholds = "deletes"\nid_field = "post_id"\n'

@@ -26,7 +26,9 @@ def removal(events):
 def replay(labels, changes):
     """Apply changes to a set of labels, as a reader would. Each must make sense."""
     for change in changes:
-        kind, label, others = change["change"], change["label"], set(change["others"])
+        kind = change["change"]
+        label = change["label"]
+        others = set(change["others"])
         assert (label in labels) == (kind != "appeared")
         assert bool(others) == (kind in ("merged", "split"))
         assert others <= labels if kind == "merged" else not others & labels
@@ -42,16 +44,20 @@ class Watcher:
     def __init__(self, is_small_group=False, **flags):
         groups = {"group_field": "group"} if is_small_group else {}
         self.rig = Rig(**PLANE | {"models": "denstream"} | groups | flags)
-        self.changes, self.labels, self.hotspots = self.rig.changes, set(), {}
+        self.changes = self.rig.changes
+        self.labels = set()
+        self.hotspots = {}
 
     def step(self, *events, wait_s=1):
         """The changes of one merge, each as its kind, label and others."""
-        rig, seen = self.rig, len(self.changes)
+        rig = self.rig
+        seen = len(self.changes)
         rig.now_ms += wait_s * 1000
         if events:
             rig.read(*events)
         clusters = rig.snapshot()["denstream"]["clusters"]
-        self.hotspots, changes = {each["label"]: each for each in clusters}, self.changes[seen:]
+        self.hotspots = {each["label"]: each for each in clusters}
+        changes = self.changes[seen:]
         replay(self.labels, changes)
         assert self.labels >= self.hotspots.keys()
         return [(each["change"], each["label"], *each["others"]) for each in changes]

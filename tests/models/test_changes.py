@@ -18,7 +18,8 @@ from worker.pipeline.snapshot import encode_change
 from worker.serialization import decode, encode
 from worker.storage.codec import pack
 
-LEFT, RIGHT = crowd("left", (0, 0), 40, 0.1), crowd("right", (7.5, 0), 25, 0.1)
+LEFT = crowd("left", (0, 0), 40, 0.1)
+RIGHT = crowd("right", (7.5, 0), 25, 0.1)
 BRIDGE = crowd("near", (2.5, 0), 15, 0.05) + crowd("far", (5, 0), 15, 0.05)
 
 
@@ -43,7 +44,8 @@ def test_a_crowd_appears_joins_another_parts_from_it_and_is_deleted(watcher):
 
 @pytest.mark.parametrize("stays", [True, False])
 def test_a_hotspot_at_the_threshold_is_reported_once(watcher, stays):
-    steady, extra = crowd("a", (0, 0), 9, 0.05), crowd("b", (0, 0), 2, 0.05)
+    steady = crowd("a", (0, 0), 9, 0.05)
+    extra = crowd("b", (0, 0), 2, 0.05)
     assert watcher.step(*steady, *extra) == [("appeared", 0)]
     for _ in range(10):
         assert (watcher.step(*removal(extra), wait_s=10), watcher.hotspots) == ([], {})
@@ -115,10 +117,8 @@ def test_a_change_of_settings_is_no_growth_and_its_changes_say_so(watcher, chang
     old = {"ts": START_S - 3600}
     watcher.step(*crowd("a", (0, 0), 40, 0.1), *crowd("b", (4, 0), 25, 0.1))
     watcher.step(*crowd("c", (30, 0), 15, 0.1, **old), *crowd("d", (60, 0), 80, 0.1, **old))
-    growth, seen = (
-        {at: each["growth"] for at, each in watcher.hotspots.items()},
-        len(watcher.changes),
-    )
+    growth = {at: each["growth"] for at, each in watcher.hotspots.items()}
+    seen = len(watcher.changes)
     watcher.rig.restart(**change)
     changes = watcher.step() + watcher.step(wait_s=3600)
 
@@ -146,7 +146,8 @@ def test_what_changes_with_the_shards_or_the_groups_of_a_small_group_is_rebuilt(
 
 
 def test_a_large_group_whose_points_are_all_deleted_ends_for_real():
-    watcher, events = Watcher(is_small_group=True), crowd("a", (0, 0), 6000, 0.1)
+    watcher = Watcher(is_small_group=True)
+    events = crowd("a", (0, 0), 6000, 0.1)
     watcher.step(*events)
     watcher.step(*crowd("b", (0, 0), 1, 0.1))
 
@@ -169,7 +170,8 @@ def test_shards_that_rebuild_in_turn_are_not_taken_for_a_small_group():
 @pytest.mark.parametrize("is_small_group", [False, True])
 @pytest.mark.parametrize("seed", range(2))
 def test_a_replay_of_the_changes_ends_with_the_labels_of_the_snapshot(seed, is_small_group):
-    watcher, rng = Watcher(is_small_group, shards=1 + seed, half_life="100s"), random.Random(seed)
+    watcher = Watcher(is_small_group, shards=1 + seed, half_life="100s")
+    rng = random.Random(seed)
     live = []
     for step in range(80):
         live += crowd(

@@ -33,7 +33,9 @@ class HalvesSummary:
 
 class HalvesShard:
     def __init__(self, table, height):
-        self.work, self._table, self._height = Work(), table, height
+        self.work = Work()
+        self._table = table
+        self._height = height
 
     def apply(self, journal):
         pass
@@ -120,7 +122,8 @@ def test_no_points_give_no_clusters(rig_for, name, shards):
 
 def test_batching_changes_nothing(rig_for, name):
     events = [*EVENTS, *(delete(event["id"]) for event in EVENTS[::3])]
-    at_once, in_batches = rig_for(name), rig_for(name)
+    at_once = rig_for(name)
+    in_batches = rig_for(name)
     at_once.read(*events)
     for start in range(0, len(events), 7):
         in_batches.read(*events[start : start + 7])
@@ -130,9 +133,11 @@ def test_batching_changes_nothing(rig_for, name):
 
 def churn(seed):
     """Late points, replacements, moves and deletes. The groups grow, shrink and grow again."""
-    rng, events = random.Random(seed), []
+    rng = random.Random(seed)
+    events = []
     for step, event in enumerate(scattered(1200, seed)):
-        late_s, city = rng.choice([0, 0, rng.randrange(200)]), rng.choice([None, None, "x"])
+        late_s = rng.choice([0, 0, rng.randrange(200)])
+        city = rng.choice([None, None, "x"])
         id_ = f"p{rng.randrange(300)}"
         events.append(event | {"id": id_, "ts": event["ts"] - late_s, "city": city})
         if rng.random() < 0.2:
@@ -145,7 +150,8 @@ def churn(seed):
 @pytest.mark.parametrize("window", ["none", "250s"])
 @pytest.mark.parametrize("seed", range(2))
 def test_batching_changes_nothing_under_churn(rig_for, name, seed, window):
-    events, sections = churn(seed), []
+    events = churn(seed)
+    sections = []
     for size in (len(events), 211, 7):
         rig = rig_for(name, half_life="100s", min_weight=4, beta=0.5, window=window)
         for start in range(0, len(events), size):
@@ -160,7 +166,8 @@ def test_batching_changes_nothing_under_churn(rig_for, name, seed, window):
 def test_a_rebuild_leaves_no_trace_of_deleted_points_or_of_order(rig_for, name, shards):
     sections = []
     for seed in (2, 3):
-        rig, extra = rig_for(name, shards=shards), scattered(300, seed, prefix="x")
+        rig = rig_for(name, shards=shards)
+        extra = scattered(300, seed, prefix="x")
         rig.read(*random.Random(seed).sample(EVENTS + extra, 900))
         rig.publish()
         rig.read(*(delete(event["id"]) for event in extra))
@@ -173,7 +180,8 @@ def test_a_rebuild_leaves_no_trace_of_deleted_points_or_of_order(rig_for, name, 
 
 @pytest.mark.parametrize("how", ["restore", "copy"])
 def test_a_restored_or_copied_model_goes_on_alike(rig_for, name, how):
-    steady, other = rig_for(name, shards=2), rig_for(name, shards=2)
+    steady = rig_for(name, shards=2)
+    other = rig_for(name, shards=2)
     for rig in (steady, other):
         rig.read(*EVENTS[:400], *(delete(event["id"]) for event in EVENTS[:100]))
         rig.publish()
@@ -192,7 +200,8 @@ def test_a_restored_or_copied_model_goes_on_alike(rig_for, name, how):
 def test_every_shard_count_labels_every_point_with_a_published_cluster(rig_for, name, shards):
     rig = rig_for(name, shards=shards)
     rig.read(*EVENTS, insert("alone", (100, 85), ts=EVENTS[0]["ts"]))
-    labels, snapshot = rig.labels(name), rig.snapshot()
+    labels = rig.labels(name)
+    snapshot = rig.snapshot()
     events = [each for each in EVENTS if not (rig.config.has_groups and each["city"])]
     field = models.model_class(name).label_field
     published = {cluster[field] for cluster in snapshot[name]["clusters"]}
@@ -208,7 +217,8 @@ def test_every_shard_count_labels_every_point_with_a_published_cluster(rig_for, 
 
 
 def test_a_model_that_is_turned_on_is_built_from_the_stored_points(rig_for, name):
-    late, fresh = rig_for("kcenter,kmeans", shards=2), rig_for(name, shards=2)
+    late = rig_for("kcenter,kmeans", shards=2)
+    fresh = rig_for(name, shards=2)
     for rig in (late, fresh):
         rig.read(*EVENTS)
     late.restart(models=name)

@@ -21,7 +21,8 @@ def listed(snapshot):
 
 def test_the_smallest_of_each_group_are_those_of_a_sort():
     random = np.random.default_rng(0)
-    groups, keys = random.integers(-1, 30, 300), random.integers(0, 9, 300)
+    groups = random.integers(-1, 30, 300)
+    keys = random.integers(0, 9, 300)
     ties = random.permutation(300)
     chosen = smallest_by_group(groups, 31, keys, ties, 8)
     for group in range(31):
@@ -35,7 +36,8 @@ def test_examples_are_central_live_members(shards, dimensions):
     for number, name in enumerate("abc"):
         rig.read(*crowd(name, [30 * number] * dimensions, 200))
     for _ in range(3):
-        snapshot, live = rig.snapshot(), rig.live()
+        snapshot = rig.snapshot()
+        live = rig.live()
         for model in MODELS:
             labels = rig.labels(model)
             assert len(snapshot[model]["clusters"]) == 3
@@ -50,8 +52,10 @@ def test_examples_are_central_live_members(shards, dimensions):
 
 
 def test_examples_depend_on_the_live_points_alone_and_are_not_stored():
-    plain, eventful = rig_of(shards=2), rig_of(shards=2)
-    kept, extra = crowd("kept-id-", (0, 0), 300, 1.5), crowd("x", (1, 1), 100)
+    plain = rig_of(shards=2)
+    eventful = rig_of(shards=2)
+    kept = crowd("kept-id-", (0, 0), 300, 1.5)
+    extra = crowd("x", (1, 1), 100)
     plain.read(*kept)
     eventful.read(*extra, *kept[::-1])
     eventful.publish()

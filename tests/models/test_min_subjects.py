@@ -39,7 +39,9 @@ def test_kcenter_is_off_and_no_id_is_published():
 
 @pytest.mark.parametrize("flags", [{}, {"shards": 8}, {"shards": 3, "group_field": "g"}], ids=str)
 def test_subjects_are_counted_exactly_across_shards_and_deletes(flags):
-    rig, rng, owners = rig_of(**flags), random.Random(len(flags)), {}
+    rig = rig_of(**flags)
+    rng = random.Random(len(flags))
+    owners = {}
     assert counts(rig) == [0, 0]
     rig.read(*crowd("base", (0, 0), 12, 0.1, subject=lambda _: "rider"))
     seen = set()
@@ -131,7 +133,8 @@ def test_a_crowd_of_many_subjects_is_placed_within_its_standard_error(metric, pl
     flags = {"metric": metric, "dimensions": len(place), "shards": 3, "radius": "0.1"}
     flags |= {"radius": "100m"} if metric == "geo" else {}
     events = crowd("a", place, 400, 0.0002 if metric == "geo" else 0.02, subject=str)
-    exact, safe = rig_of(**flags, min_subjects=1), rig_of(**flags)
+    exact = rig_of(**flags, min_subjects=1)
+    safe = rig_of(**flags)
     for rig in (exact, safe):
         rig.read(*events)
     error = np.std([each["point"] for each in events], axis=0).max() / 20
@@ -159,7 +162,8 @@ def test_the_radius_and_the_cost_have_the_capped_weights(shards, spread):
     others = crowd("other", (96, 0), 4, 0, subject=str)
     rig = rig_of(shards=shards, radius="200")
     rig.read(*rides, *others)
-    snapshot, points = rig.snapshot(), np.array([each["point"] for each in rides + others])
+    snapshot = rig.snapshot()
+    points = np.array([each["point"] for each in rides + others])
 
     def variance_about(center):
         squares = ((points - center) ** 2).sum(axis=1)

@@ -19,7 +19,8 @@ def outlines_of(points, **flags):
     """Each hotspot's outline, once it is shown to be valid and to hold its members."""
     rig = Rig(**{"models": "denstream", "half_life": "none"} | flags)
     rig.read(*(insert(str(n), point) for n, point in enumerate(points.tolist())))
-    snapshot, by_id = rig.snapshot(), rig.labels("denstream")
+    snapshot = rig.snapshot()
+    by_id = rig.labels("denstream")
     labels = np.array([by_id[str(n)] for n in range(len(points))])
     areas = {at: outline(snapshot, at) for at in set(labels.tolist()) - {-1}}
     for label, area in areas.items():
@@ -59,7 +60,8 @@ def test_outlines_hold_the_micro_clusters_that_are_left_out(earthquakes, monkeyp
 
 @pytest.mark.parametrize("place", [(180, 0), (-179.9, 70), (0, 90), (33, -90), (100, 89)], ids=str)
 def test_an_outline_at_a_pole_or_the_antimeridian_holds_little_else(place):
-    metric, random = Rig().static.metric, np.random.default_rng(0)
+    metric = Rig().static.metric
+    random = np.random.default_rng(0)
     middle = metric.vectors(np.array([place], float))
     points = metric.coordinates(middle + random.normal(0, 0.01, (1000, 3)))
     _, (area,) = outlines_of(points, radius="30km", shards=2)

@@ -24,7 +24,8 @@ FAR_S = 1_500_000_000
 
 def with_clocks(events):
     """Each event is an id, a point or None, and a time. The clock jumps after three in a row."""
-    clock_s, run = None, []
+    clock_s = None
+    run = []
     for id_, point, time_s in events:
         if point is not None:
             is_near = clock_s is not None and time_s <= clock_s + 50
@@ -36,7 +37,8 @@ def with_clocks(events):
 
 def followed(events, batch_size, rng=None):
     """A shard that has seen the events. With `rng` it is restored after every batch."""
-    shard, events = Shard(METRIC, DENSITY), list(with_clocks(events))
+    shard = Shard(METRIC, DENSITY)
+    events = list(with_clocks(events))
     for start in range(0, len(events), batch_size):
         batch = events[start : start + batch_size]
         for is_insert, run in groupby(batch, key=lambda event: event[1] is not None):
@@ -76,7 +78,9 @@ def test_after_a_real_jump_the_first_points_count_at_their_own_times():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_neither_batching_nor_restores_matter_and_deletes_stay_exact(seed):
-    rng, events, now_s = np.random.default_rng(seed), [], 0
+    rng = np.random.default_rng(seed)
+    events = []
+    now_s = 0
     for number in range(400):
         now_s += int(rng.choice([1, 300], p=[0.99, 0.01]))
         ahead_s = int(rng.choice([0, -30, 70, FAR_S], p=[0.7, 0.1, 0.18, 0.02]))
@@ -110,9 +114,12 @@ def test_a_model_that_is_built_leaves_out_the_point_that_is_ahead(flags):
 
 def test_a_hotspot_that_is_older_than_the_clock_is_first_seen_when_there_is_one():
     density = Density(1.0, None, min_weight=2, beta=0.75)
-    model, shard = DenStreamModel(METRIC, 1, 0, vars(density)), Shard(METRIC, density)
+    model = DenStreamModel(METRIC, 1, 0, vars(density))
+    shard = Shard(METRIC, density)
     shard.insert(["a", "b", "c"], np.zeros((3, 2)))
-    summaries, last, seen = [shard.model.summarize()], MergeInput(None, 0, False, None), []
+    summaries = [shard.model.summarize()]
+    last = MergeInput(None, 0, False, None)
+    seen = []
     for clock_us in (None, START_S * SECOND, (START_S + 5) * SECOND):
         answer = model.merge(summaries, last._replace(clock_us=clock_us), Work())
         last = last._replace(state=answer.state, next_label=answer.next_label)

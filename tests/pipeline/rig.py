@@ -38,11 +38,14 @@ class Rig:
 
     def __init__(self, partitions=1, snapshot_bytes=8_000_000, **flags):
         self.flags = {"metric": "geo", "models": "kcenter", "k": 5} | flags
-        settings, self.metrics = settings_of(**self.flags), Metrics()
+        settings = settings_of(**self.flags)
+        self.metrics = Metrics()
         self.static = StaticConfig(stream_metric(settings), settings.shards, 7, b"secret")
         self.config = dynamic_config(settings, self.static.metric, REBUILD_AFTER_S)
-        self.first_config, self.log_time_ms = self.config, NOW_MS
-        self.now_ms, self.changes = NOW_MS, []
+        self.first_config = self.config
+        self.log_time_ms = NOW_MS
+        self.now_ms = NOW_MS
+        self.changes = []
         self.shards = [
             new_shard(self.static, self.config, at, self.metrics) for at in range(settings.shards)
         ]
@@ -55,7 +58,8 @@ class Rig:
 
     def read(self, *events, partition=0, shards=None):
         """Route one partition's next records, and apply the blocks of `shards`, or of all."""
-        source, first = self._sources[partition], self.offsets[partition]
+        source = self._sources[partition]
+        first = self.offsets[partition]
         self.offsets[partition] += len(events)
         stamps = np.array([event.get("at", 0) for event in events], np.int64)
         values = [orjson.dumps(event) for event in events]
@@ -102,7 +106,8 @@ class Rig:
         """By id, the coordinates of each live point, laid flat."""
         live = {}
         for table in (shard.store.table for shard in self.shards):
-            ids, points = table.ids(table.live_slots()), table.store.read(table.live_slots())
+            ids = table.ids(table.live_slots())
+            points = table.store.read(table.live_slots())
             live |= {id_: points.row(row).ravel().tolist() for row, id_ in enumerate(ids.texts())}
         return live
 
@@ -164,7 +169,8 @@ class Rig:
         self.shards[index] = loader.shard
 
     def start_merger(self, state):
-        state, self._summarizers = through_codec(state, MergerState), {}
+        state = through_codec(state, MergerState)
+        self._summarizers = {}
         self.merger = Merger(self.static, ["in"], state, self._format, self.metrics)
 
     def restart(self, **changes):
@@ -184,7 +190,8 @@ class Rig:
 
     def reshard(self, shards):
         staged = list(repartition(self.shards, shards, self.merger.state.assigned))
-        self.static, self.shards = replace(self.static, shards=shards), [None] * shards
+        self.static = replace(self.static, shards=shards)
+        self.shards = [None] * shards
         for index in range(shards):
             *parts, header = (part for shard, part in staged if shard == index)
             whole = checkpoint.numbered([header, *parts])

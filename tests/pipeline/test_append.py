@@ -12,7 +12,8 @@ def tracking(**flags):
 
 
 def test_vertices_join_within_a_batch_across_batches_and_after_a_restart():
-    rig, whole = tracking(shards=2), Rig(metric="geo-hausdorff", shards=2)
+    rig = tracking(shards=2)
+    whole = Rig(metric="geo-hausdorff", shards=2)
     rig.read(insert("a", (1, 0)), insert("b", (5, 5)), insert("a", (2, 0)), insert("a", (3, 0)))
     rig.publish()
     rig.restart()
@@ -41,7 +42,8 @@ def test_no_subjects_vertices_escape_a_forget():
 
 
 def test_a_glitch_or_a_late_fix_does_not_end_the_trip():
-    rig, now = tracking(bounds="1,1,9,9", window="1h"), 10**9
+    rig = tracking(bounds="1,1,9,9", window="1h")
+    now = 10**9
     rig.read(insert("a", (1, 1), ts=now), insert("a", (2, 2), ts=now))
     rig.read(insert("a", (0, 0), ts=now), insert("a", (5, 5), ts=now - 9999))
     rig.read(insert("a", (3, 3), ts=now))

@@ -25,7 +25,8 @@ def test_labels_are_those_that_the_snapshot_assigns(vectors):
     )
     for each in (rig, plain):
         each.read(*events)
-    records, snapshot = dict(published(rig.publish())), plain.snapshot()
+    records = dict(published(rig.publish()))
+    snapshot = plain.snapshot()
     expected = assign(snapshot, orjson.dumps({"points": [event["point"] for event in events]}))
 
     assert len(records) == 400
@@ -57,7 +58,10 @@ def test_replacements_removals_and_dropped_inserts():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_each_comes_once_through_restarts_and_reshards(seed):
-    rng, rig, records, expected = random.Random(seed), Rig(shards=2, assignments=True), [], []
+    rng = random.Random(seed)
+    rig = Rig(shards=2, assignments=True)
+    records = []
+    expected = []
     for step in range(10):
         ids = [f"{step}-{n}" for n in range(5)]
         rig.read(*(insert(id_, (step, 0)) for id_ in ids), delete(ids[0]))

@@ -26,10 +26,12 @@ def kcenter_alone(events, shards):
 
 @pytest.mark.parametrize("shards", [1, 4])
 def test_a_group_has_the_kcenter_section_of_its_points_alone_as_it_grows_and_shrinks(shards):
-    rig, town = grouped(shards=shards), scattered(3, seed=1, prefix="t")
+    rig = grouped(shards=shards)
+    town = scattered(3, seed=1, prefix="t")
     city = scattered(4500 * shards, seed=2, prefix="c")
     rig.read(*in_city("town", town))
-    size, were_large = 0, []
+    size = 0
+    were_large = []
     for new_size in (100, len(city) - 200, len(city), 2000 * shards, 50):
         rig.read(
             *in_city("city", city[size:new_size]), *(delete(e["id"]) for e in city[new_size:size])
@@ -47,16 +49,17 @@ def test_a_group_has_the_kcenter_section_of_its_points_alone_as_it_grows_and_shr
 
 @pytest.mark.parametrize("seed", range(5))
 def test_moves_deletes_and_forgets_reach_the_right_groups(seed):
-    rng, rig, cities = random.Random(seed), grouped(shards=2, k=50, **ALL_MODELS), {}
-    subject_of, forgotten = {}, set()
+    rng = random.Random(seed)
+    rig = grouped(shards=2, k=50, **ALL_MODELS)
+    cities = {}
+    subject_of = {}
+    forgotten = set()
     for _ in range(12):
         events = []
         for _ in range(rng.randrange(1, 15)):
-            id_, subject, city = (
-                f"p{rng.randrange(30)}",
-                rng.randrange(20),
-                rng.choice(["", *"abcd"]),
-            )
+            id_ = f"p{rng.randrange(30)}"
+            subject = rng.randrange(20)
+            city = rng.choice(["", *"abcd"])
             cities.pop(id_, None)
             if rng.random() < 0.3:
                 events.append(delete(id_))
@@ -65,7 +68,8 @@ def test_moves_deletes_and_forgets_reach_the_right_groups(seed):
                 insert(id_, (int(id_[1:]), 0), subject=subject, city=city or None, ts=10**9)
             )
             if subject not in forgotten:
-                cities[id_], subject_of[id_] = city, subject
+                cities[id_] = city
+                subject_of[id_] = subject
         forgotten.add(gone := rng.randrange(40))
         cities = {id_: city for id_, city in cities.items() if subject_of[id_] != gone}
         rig.read(*events, forget(subject=gone))
@@ -96,11 +100,13 @@ def test_only_changed_groups_are_solved_and_an_emptied_one_is_announced_once():
 
 
 def test_short_of_time_groups_take_turns_and_a_receipt_waits_for_its_group():
-    rig, no_time = grouped(), lambda: False
+    rig = grouped()
+    no_time = lambda: False
     rig.read(*(insert(f"{city}{n}", (n, 0), city=city) for city in "abc" for n in range(3)))
     rig.publish()
     rig.read(*(delete(f"{city}0") for city in "ab"), delete("c0", request="r"))
-    solved, receipts = [], []
+    solved = []
+    receipts = []
     for turn in range(6):
         rig.read(insert("a1", (9, turn), city="a"))  # One group never rests.
         rig.summarize(has_time=no_time)
@@ -181,7 +187,8 @@ def test_hotspots_end_when_their_model_or_their_group_is_turned_off(change):
 
 def test_a_large_group_of_growing_trajectories_is_clustered_as_if_alone():
     flags = {"metric": "hausdorff", "append": True}
-    rigs, rng = [grouped(**flags), Rig(**flags)], random.Random(0)
+    rigs = [grouped(**flags), Rig(**flags)]
+    rng = random.Random(0)
     for _ in range(6):
         events = [insert(rng.randrange(30), (rng.random(), rng.random())) for _ in range(60)]
         events.insert(30, delete(rng.randrange(30)))

@@ -28,8 +28,11 @@ def read_in_batches(rig, events, rng, between=lambda: None):
 @pytest.mark.parametrize("shards", [1, 4])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_kcenter_section_depends_only_on_the_live_points(seed, shards):
-    rng, kept, extra = random.Random(seed), scattered(1500, seed), scattered(700, seed + 50, "x")
-    plain, eventful = Rig(shards=shards), Rig(shards=shards)
+    rng = random.Random(seed)
+    kept = scattered(1500, seed)
+    extra = scattered(700, seed + 50, "x")
+    plain = Rig(shards=shards)
+    eventful = Rig(shards=shards)
     plain.read(*kept)
 
     moved = [event | {"point": [100, 80]} for event in rng.sample(kept, 100)]
@@ -51,7 +54,8 @@ def test_restarts_change_no_model(shards):
         for rig in (steady, restarted):
             rig.read(*events[start : start + 500])
         restarted.restart()
-        expected, got = steady.snapshot(), restarted.snapshot()
+        expected = steady.snapshot()
+        got = restarted.snapshot()
 
         assert expected["denstream"]["clusters"]
         assert got["kmeans"].pop("cost") == pytest.approx(expected["kmeans"].pop("cost"))
@@ -63,7 +67,8 @@ def test_restarts_change_no_model(shards):
 
 
 def test_k_may_change_at_a_restart():
-    changed, fresh = Rig(k=5), Rig(k=9)
+    changed = Rig(k=5)
+    fresh = Rig(k=9)
     for rig in (changed, fresh):
         rig.read(*scattered(500, seed=2))
     changed.publish()
@@ -83,7 +88,8 @@ def test_k_may_change_at_a_restart():
     ],
 )
 def test_nothing_that_is_stored_holds_a_removed_point(removal):
-    rig, point = Rig(k=13, window="1d", **ALL_MODELS), (171.1234567, -83.7654321)
+    rig = Rig(k=13, window="1d", **ALL_MODELS)
+    point = (171.1234567, -83.7654321)
 
     def traces():
         records = [*rig.checkpoint(), *pack(Summarizer(rig.shards[0]).summarize())]

@@ -44,11 +44,14 @@ def oracle(partitions, oldest_s):
 
 
 def random_partitions(rng, count):
-    partitions, at = [[] for _ in range(count)], 0
+    partitions = [[] for _ in range(count)]
+    at = 0
     for _ in range(rng.randrange(1, 120)):
         at += rng.choice([1, 100, 600, 2000])
-        id_, subject = f"p{rng.randrange(15)}", f"u{rng.randrange(8)}"
-        point, ts = (rng.uniform(-9, 9), rng.uniform(-9, 9)), 10**9 + at // 1000 + 9 * int(id_[1:])
+        id_ = f"p{rng.randrange(15)}"
+        subject = f"u{rng.randrange(8)}"
+        point = (rng.uniform(-9, 9), rng.uniform(-9, 9))
+        ts = 10**9 + at // 1000 + 9 * int(id_[1:])
         choices = {
             40: insert(id_, point, subject=subject, ts=ts),
             8: delete(id_),
@@ -74,7 +77,8 @@ def test_any_interleaving_gives_the_oracles_points(seed, monkeypatch):
     rig = Rig(len(partitions), shards=rng.choice([1, 3]), window=window_s)
     unread = {partition: list(events) for partition, events in enumerate(partitions) if events}
     while unread:
-        partition, size = rng.choice(list(unread)), rng.choice([1, 3, 50])
+        partition = rng.choice(list(unread))
+        size = rng.choice([1, 3, 50])
         rig.read(*unread[partition][:size], partition=partition)
         unread[partition] = unread[partition][size:]
         unread = {partition: events for partition, events in unread.items() if events}

@@ -9,8 +9,10 @@ from tests.pipeline.rig import ALL_MODELS, Rig
 
 @pytest.mark.parametrize(("before", "after"), [(1, 4), (4, 3), (3, 1)])
 def test_points_subjects_removals_and_receipts_carry_over(before, after):
-    rig, fresh = Rig(2, shards=before, window="1d"), Rig(shards=after)
-    events, now = scattered(500, seed=0), {"ts": 1_700_000_499}
+    rig = Rig(2, shards=before, window="1d")
+    fresh = Rig(shards=after)
+    events = scattered(500, seed=0)
+    now = {"ts": 1_700_000_499}
     rig.read(*events)
     rig.publish()
     removals = [forget(subject="p-owner-1", request="r"), forget("p0"), delete(subject="p-owner-2")]
@@ -55,7 +57,8 @@ def test_a_window_can_be_set_changed_and_lifted_and_an_older_worker_cannot_undo_
     assert len(rig.live()) == 50
 
     rig.configure(window="none")
-    newer, rig.config = rig.config, older
+    newer = rig.config
+    rig.config = older
     rig.read(insert("much later", ts=1_700_000_120))
     assert (len(rig.live()), rig.shards[0].config) == (51, newer)
 

@@ -19,7 +19,8 @@ from worker.runtime.intake import Rejected
 
 
 def test_empty_full_and_emptied_snapshots():
-    rig, events = Rig(shards=2, **ALL_MODELS), scattered(600, seed=0)
+    rig = Rig(shards=2, **ALL_MODELS)
+    events = scattered(600, seed=0)
     empty = rig.snapshot()
     rig.read(*events)
     full = rig.snapshot()

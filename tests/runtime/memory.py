@@ -31,8 +31,11 @@ class Cluster:
     """Stands in for the clock, the admin, the trimmer, the offset monitor and the producer."""
 
     def __init__(self):
-        self.now_s, self.fails = START_S, lambda transaction: False
-        self.logs, self.starts, self.offsets = defaultdict(list), defaultdict(int), {}
+        self.now_s = START_S
+        self.fails = lambda transaction: False
+        self.logs = defaultdict(list)
+        self.starts = defaultdict(int)
+        self.offsets = {}
         self.trims = defaultdict(list)  # When each was asked for, and what it erases.
 
     def time(self):
@@ -76,7 +79,9 @@ class Cluster:
 
 class Cursor:
     def __init__(self, log, partition, position):
-        self._log, self.partition, self.position = log, partition, position
+        self._log = log
+        self.partition = partition
+        self.position = position
 
     @property
     def inbox(self):
@@ -92,11 +97,13 @@ class MemoryWorker:
     def __init__(self, deadline_s=1000, segments=None, first_state=None, **flags):
         flags = {"topics": "in", "metric": "geo", "models": "kcenter", "k": 5} | flags
         self.cluster = cluster = Cluster()
-        settings, self.names = settings_of(**flags), KafkaNames("shoal")
+        settings = settings_of(**flags)
+        self.names = KafkaNames("shoal")
         static = StaticConfig(stream_metric(settings), settings.shards, 7, b"secret")
         schedule = ErasureSchedule(deadline_s, 1, 0, segments or SegmentTimes.wanted(deadline_s))
         dynamic = dynamic_config(settings, static.metric, schedule.rebuild_after_s)
-        state, forgets = StateConfig("current", static, dynamic, 0), np.zeros(0, np.uint64)
+        state = StateConfig("current", static, dynamic, 0)
+        forgets = np.zeros(0, np.uint64)
         deployment = Deployment(
             state, dynamic, schedule, 10**6, first_state or MergerState(), forgets
         )
@@ -107,7 +114,8 @@ class MemoryWorker:
         self.restart()
 
     def restart(self):
-        cluster, context = self.cluster, self.context
+        cluster = self.cluster
+        context = self.context
         reader = SimpleNamespace(
             open=lambda at, position: Cursor(cluster.logs[at], at, position), drop=lambda _: None
         )

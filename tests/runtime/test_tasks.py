@@ -153,7 +153,8 @@ def test_receipts_and_assignments_come_once_through_aborts_and_restarts(seed):
             worker.restart()
     worker.cluster.fails = lambda _: False
     worker.run(8)
-    assignments, snapshots = worker.published("assignments"), worker.published("snapshots")
+    assignments = worker.published("assignments")
+    snapshots = worker.published("snapshots")
 
     assert sorted(at["request"] for at in worker.published("receipts")) == sorted(
         f"r{n}" for n in range(40)
@@ -189,7 +190,8 @@ def test_a_receipt_has_its_deadline_and_every_log_is_erased_by_then():
 def test_with_long_segments_the_log_stays_short_and_no_erasure_is_claimed_early(monkeypatch):
     monkeypatch.setattr(checkpointer, "_LEAST_LOG_BYTES", 40_000)  # Some ten blocks.
     worker = MemoryWorker(deadline_s=86400, segments=SegmentTimes(10800, 10800, 60))
-    routed, checkpoints = Partition(worker.names.routed), Partition(worker.names.checkpoints)
+    routed = Partition(worker.names.routed)
+    checkpoints = Partition(worker.names.checkpoints)
     worker.send(insert("a"), delete("a"))
     worker.run(20_000, step_s=200)
     cluster = worker.cluster
@@ -248,7 +250,8 @@ def test_what_expires_while_the_input_is_read_again_gets_no_null():
 def test_a_shards_offset_stands_still_while_its_assignments_pile_up(monkeypatch):
     monkeypatch.setattr(shard, "_MOST_PENDING_ASSIGNMENTS", 2)
     worker = MemoryWorker(assignments=True)
-    routed, merges = Partition(worker.names.routed), Partition(worker.names.merges)
+    routed = Partition(worker.names.routed)
+    merges = Partition(worker.names.merges)
     worker.send(insert("first"))
     worker.run(3)
     worker.cluster.fails = lambda transaction: merges in transaction.offsets

@@ -38,7 +38,8 @@ def test_every_flipped_bit_and_every_cut_is_noticed():
 
 
 def test_a_missing_chunk_is_noticed():
-    unpacker, (first, _, third) = Unpacker(Forgets), pack(LARGE)
+    unpacker = Unpacker(Forgets)
+    (first, _, third) = pack(LARGE)
     unpacker.feed(first)
 
     with pytest.raises(UnreadableError, match="missing"):

@@ -10,7 +10,8 @@ from worker.errors import UsageError
 from worker.operations.erasure import choose_schedule
 from worker.operations.topics import TopicPlan, TopicSpec, nearest_allowed
 
-HOUR, DAY = 3600, 86400
+HOUR = 3600
+DAY = 86400
 APACHE = {"segment.ms": "10000", "file.delete.delay.ms": "60000"}
 
 

@@ -43,7 +43,8 @@ def test_a_checkpoint_and_the_log_after_it(stored):
     rig.offsets.update({0: 6, 1: 2})
     rig.configure()
     output = rig.publish()
-    snapshot, replies = orjson.loads(output.snapshots[""]), output.replies
+    snapshot = orjson.loads(output.snapshots[""])
+    replies = output.replies
 
     numbers = {"a": 1, "b": 2, "c": 3, "far": 90, "d": 4}
     assert rig.live() == {id_: pytest.approx(np.ravel(point(n))) for id_, n in numbers.items()}

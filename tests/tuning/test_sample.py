@@ -36,7 +36,8 @@ def sampled(rows, step=37, **options):
 
 
 def replayed(rows):
-    live, forgotten = {}, set()
+    live = {}
+    forgotten = set()
     for op, id_, subject, point in rows:
         old = live.pop(id_, None)
         if op == FORGET:
@@ -51,7 +52,8 @@ def replayed(rows):
 def stream(seed):
     rng = random.Random(seed)
     for step in range(1500):
-        id_, subject = f"p{rng.randrange(300)}", f"u{rng.randrange(40)}"
+        id_ = f"p{rng.randrange(300)}"
+        subject = f"u{rng.randrange(40)}"
         kinds = {
             (INSERT, id_, subject, step): 150,
             (INSERT, id_, subject, None): 30,
@@ -78,7 +80,8 @@ def test_it_holds_the_live_points_with_the_lowest_hashes(monkeypatch, seed, size
 def test_it_estimates_the_count_and_is_steady_when_rows_are_added(monkeypatch):
     monkeypatch.setattr(sampling, "_MAX_POINTS", 500)
     rows = [(INSERT, f"p{number}", "", number) for number in range(10_100)]
-    before, after = sampled(rows[:10_000], 1000), sampled(rows, 1000)
+    before = sampled(rows[:10_000], 1000)
+    after = sampled(rows, 1000)
 
     assert len(before.points) * before.weight == pytest.approx(10_000, rel=0.15)
     assert len(np.intersect1d(before.points, after.points)) >= 485

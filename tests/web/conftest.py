@@ -20,7 +20,8 @@ class Running:
     """A site on a free loopback port. It serves `snapshot`: one, a list of groups', or None."""
 
     def __init__(self, snapshot, forget=None, **settings):
-        self.snapshot, self.changes = snapshot, ChangeFeed()
+        self.snapshot = snapshot
+        self.changes = ChangeFeed()
         source = Source("rides", "Follows a test.", self._snapshots, self.changes.of_group, forget)
         site = Site(source, Settings(listen=("127.0.0.1", 0), **settings))
         self.url = site.url
@@ -82,7 +83,8 @@ def page(browser):
     `page.blocked` has the URLs that it asked of other hosts. A test that expects some clears it.
     """
     tab = browser.new_page(viewport={"width": 1280, "height": 720})
-    tab.blocked, errors = [], []
+    tab.blocked = []
+    errors = []
 
     def block(route):
         tab.blocked.append(route.request.url)

@@ -7,7 +7,9 @@ import numpy as np
 
 HTML_ID = '<img src=x onerror="document.title=1"><b>bold</b>'
 LONG_ID = "tenant-eu-west/support/tickets/2026/01/05/attachment-and-comment-"
-TOKYO, FIJI, ARCTIC = [139.7, 35.7], [179.5, -17.0], [20.0, 85.0]
+TOKYO = [139.7, 35.7]
+FIJI = [179.5, -17.0]
+ARCTIC = [20.0, 85.0]
 
 
 def snapshot(metric="geo", dimensions=2, age_s=0, **fields):

@@ -74,10 +74,8 @@ def test_paths_go_to_the_nearest_by_hausdorff_distance(metric, gap):
 
 def test_hotspots_without_centres_are_skipped_while_one_has_a_centre():
     section = snapshots.denstream({0: [[0, 0]], 1: [[9, 9]]}, 1)
-    snapshot, (heavy, light) = (
-        snapshots.snapshot("euclidean", denstream=section),
-        section["clusters"],
-    )
+    snapshot = snapshots.snapshot("euclidean", denstream=section)
+    (heavy, light) = section["clusters"]
     heavy["micro_clusters"] = light["micro_clusters"] = []
     del light["center"]
     assert [each["denstream"]["label"] for each in assigned(snapshot, [[0, 1], [9, 9]])] == [0, -1]

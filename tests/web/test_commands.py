@@ -69,8 +69,11 @@ def test_the_demo_forgets_a_point_and_the_map_changes(page, demo_url):
 
 
 def test_serve_waits_for_the_topic_and_then_follows_it(page, bootstrap):
-    name, cluster = f"map-{uuid.uuid4().hex}", {"bootstrap.servers": bootstrap}
-    topic, admin, producer = f"{name}.snapshots", AdminClient(cluster), Producer(cluster)
+    name = f"map-{uuid.uuid4().hex}"
+    cluster = {"bootstrap.servers": bootstrap}
+    topic = f"{name}.snapshots"
+    admin = AdminClient(cluster)
+    producer = Producer(cluster)
     with serving("serve", "--bootstrap", bootstrap, "--name", name) as url:
         page.goto(url)
         expect(page.locator("#status")).to_have_text("Waiting")

@@ -125,7 +125,8 @@ def test_a_city_opens_where_most_points_are_and_a_hotspot_is_its_outline(visit):
 
 
 def test_a_small_hotspot_inside_a_later_large_one_can_be_clicked(visit):
-    small, large = {1: [[0.0, 0.0]]}, {2: [[0.001 * step, 0.0] for step in range(-3, 4)]}
+    small = {1: [[0.0, 0.0]]}
+    large = {2: [[0.001 * step, 0.0] for step in range(-3, 4)]}
     page, site = visit(snapshots.snapshot(denstream=snapshots.denstream(small, 100)))
     expect(page.locator(".outline")).to_have_count(1)
     site.snapshot = snapshots.snapshot(denstream=snapshots.denstream(small | large, 100))

@@ -70,7 +70,8 @@ def test_a_projection_says_how_much_it_keeps():
 
 def test_a_projection_does_not_flip_when_points_come_in_another_order():
     random = np.random.default_rng(1)
-    points, metric = random.normal(size=(20, 9)), Metric("cosine", 9)
+    points = random.normal(size=(20, 9))
+    metric = Metric("cosine", 9)
     first = Projection.fitting(metric, points)(points)
     for _ in range(10):
         again = Projection.fitting(metric, random.permutation(points))

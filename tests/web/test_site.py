@@ -65,7 +65,9 @@ def test_each_route_answers_for_the_group_that_is_named(serve):
         for name, points in (("", 5), (odd, 9), ("emptied", 3), ("emptied", 0))
     ]
     site = serve(groups)
-    get, post, body = site.client.get, site.client.post, {"points": [[0, 0]]}
+    get = site.client.get
+    post = site.client.post
+    body = {"points": [[0, 0]]}
     assert get("/groups").json()["groups"] == [
         {"group": odd, "points": 9},
         {"group": "", "points": 5},
@@ -94,7 +96,8 @@ def test_without_groups_none_is_listed_or_found(serve):
 
 
 def test_the_age_is_that_of_the_newest_snapshot_of_any_group(serve):
-    quiet, busy = snapshots.world(group="quiet", age_s=900), snapshots.city(group="busy", points=1)
+    quiet = snapshots.world(group="quiet", age_s=900)
+    busy = snapshots.city(group="busy", points=1)
     status = serve([quiet, busy]).client.get("/status").json()
     assert status["age_s"] < 600
     assert (status["groups"], status["largest_group"]) == (2, "quiet")
@@ -193,7 +196,8 @@ def test_outside_the_demo_nothing_can_be_forgotten(serve):
 def test_only_the_sites_own_page_can_forget(serve):
     forgotten = []
     site = serve(snapshots.world(), forget=forgotten.append)
-    body, json = b'{"id": "fiji"}', {"Content-Type": "application/json"}
+    body = b'{"id": "fiji"}'
+    json = {"Content-Type": "application/json"}
     for headers in (
         {"Content-Type": "text/plain"},
         {**json, "Origin": "http://other.example"},

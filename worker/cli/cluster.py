@@ -93,7 +93,8 @@ def suggest(file: str | None, settings: Settings) -> None:
         for key, text in context.meta.get("texts", {}).items()
         if key in OPTIONS and context.get_parameter_source(key) != ParameterSource.DEFAULT
     }
-    found, config = suggestions(sample, settings, has_times), context.params["config"]
+    found = suggestions(sample, settings, has_times)
+    config = context.params["config"]
     secret = [key for key, text in given.items() if _may_hold_secret(key, text)]
     _print_suggested(found.settings, given)
     _print_given({key: text for key, text in given.items() if key not in secret})

@@ -94,9 +94,11 @@ def points_to_plot(
     pipeline: LocalPipeline, solutions: dict[str, Solution], group: str
 ) -> tuple[Ragged, Array]:
     """An even sample of a group's live points, and their clusters in the first model."""
-    points, labels = [], []
+    points = []
+    labels = []
     for shard in pipeline.shards:
-        table, slots = shard.store.table, shard.store.table.live_slots()
+        table = shard.store.table
+        slots = shard.store.table.live_slots()
         slots = shard.groups.slots_in(group, slots)
         slots = slots[np.argsort(table.ranks[slots])[: _MAX_PLOTTED // len(pipeline.shards)]]
         points.append(table.store.read(slots))

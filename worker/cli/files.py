@@ -37,8 +37,10 @@ class FilePass:
     """Iterates once over a file's events, and names and counts the rows that are rejected."""
 
     def __init__(self, file: EventFile, doing: str) -> None:
-        self.events = self.rejects = 0
-        self._file, self._doing = file, doing
+        self.events = 0
+        self.rejects = 0
+        self._file = file
+        self._doing = doing
         say(str(file.schema))
 
     def __iter__(self) -> Iterator[Events]:
@@ -62,7 +64,8 @@ class FilePass:
     def reject(self, row: int, cause: str) -> None:
         """Count a valid row that its shard refused as rejected."""
         say(f"row {row}: {cause}")
-        self.events, self.rejects = self.events - 1, self.rejects + 1
+        self.events = self.events - 1
+        self.rejects = self.rejects + 1
 
     def exit_status(self) -> int:
         if self.rejects:

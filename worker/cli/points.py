@@ -197,7 +197,8 @@ def serve(settings: Settings) -> None:
     from worker.operations.snapshots import ChangeFeed, SnapshotFeed, in_thread
     from worker.web import Site, Source
 
-    feed, changes = SnapshotFeed(), ChangeFeed()
+    feed = SnapshotFeed()
+    changes = ChangeFeed()
     description = f"Follows {settings.name}.snapshots on {settings.bootstrap.split(',')[0]}"
     source = Source(settings.name, description, lambda: feed.snapshots, changes.of_group)
     site = Site(source, settings)

@@ -37,7 +37,8 @@ def plain_console() -> Console:
 
 def print_snapshot(snapshot: Json, most_rows: int | None = None, sort: str = "weight") -> None:
     """`sort` orders the hotspots: by weight, first-seen (newest first) or growth."""
-    console, metric = plain_console(), snapshot["metric"]
+    console = plain_console()
+    metric = snapshot["metric"]
     place = "longitude, latitude" if metric == "geo" else "centre"
     group = f" of group {snapshot['group']!r}" if "group" in snapshot else ""
     console.print(

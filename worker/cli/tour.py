@@ -45,7 +45,9 @@ _TIMEOUT_S = 120
 
 def tour(settings: Settings, serve: bool) -> None:
     logs.log_to_stderr("text", logging.WARNING)
-    broker, feed, changes = InProcessBroker(_SETTINGS), SnapshotFeed(), ChangeFeed()
+    broker = InProcessBroker(_SETTINGS)
+    feed = SnapshotFeed()
+    changes = ChangeFeed()
     sender = Sender(broker.settings, broker.clients, broker.admin)
 
     def forget(id_: str) -> None:

@@ -31,7 +31,8 @@ def run(settings: Settings) -> None:
     check_settings(settings)
     registry_of(settings)
     announce_compiling(logs.info)
-    metrics, health = Metrics(), Health()
+    metrics = Metrics()
+    health = Health()
     port = serve_probes(settings.http, metrics.registry, health)
     with connected(settings, "setting up") as (clients, admin):
         deployment = with_retries(lambda: provision(settings, clients, admin))

@@ -26,7 +26,8 @@ class Option(click.Option):
             help=help,
             **switch,
         )
-        self.key, self.section = key, section
+        self.key = key
+        self.section = section
 
     def type_cast_value(self, ctx: Any, value: Any) -> Any:
         if ctx and isinstance(value, str):

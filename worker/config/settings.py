@@ -16,7 +16,8 @@ from worker.errors import UsageError
 
 
 _TEMPLATE = re.compile(r"(https?://(?:\{s\}\.)?[\w.-]+(?::\d{1,5})?)/[!-~]+", re.ASCII)
-_REQUIRED, _OPTIONAL = {"z", "x", "y"}, {"s", "r"}
+_REQUIRED = {"z", "x", "y"}
+_OPTIONAL = {"s", "r"}
 _SUBDOMAINS = "abc"
 
 

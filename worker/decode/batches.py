@@ -30,7 +30,9 @@ from worker.decode.validation import RawColumns
 
 
 _CHUNK = 256  # Records whose structs stay in the CPU's cache until their fields are taken.
-_ROW, _DELETED_ROW, _PROPERTIES = "after", "before", "properties"
+_ROW = "after"
+_DELETED_ROW = "before"
+_PROPERTIES = "properties"
 _FEATURE = frozenset(("type", "geometry", _PROPERTIES))
 _POINT = ""  # Its key among the getters, whose other keys are paths.
 _REQUIRED = msgspec.NODEFAULT
@@ -61,7 +63,8 @@ class Shape(NamedTuple):
         if connect.is_change(record):
             envelope = _DELETED_ROW if record["op"] == "d" else _ROW
         if not isinstance(inner := record.get(envelope), dict):
-            envelope, inner = "", {}
+            envelope = ""
+            inner = {}
         point = value_at(inner | record, paths.point or "", [])
         kind = list if point is None else type(point)
         closed = {"": record.keys() <= (mapped | _FEATURE if envelope == _PROPERTIES else mapped)}
@@ -88,7 +91,9 @@ class ShapeDecoder:
         self._is_change = shape.envelope in (_ROW, _DELETED_ROW)
         if shape.envelope and self._is_change != is_debezium:
             raise ValueError("the format does not have this envelope")
-        self._shape, self._points, self._is_debezium = shape, points, is_debezium
+        self._shape = shape
+        self._points = points
+        self._is_debezium = is_debezium
         self._scopes = _SCOPES[shape.envelope]
         self._tree: Tree = {}
         self._getters: dict[str, Callable[[Any], Any]] = {}
@@ -183,8 +188,11 @@ class ShapeDecoder:
 
     def _add_point(self, paths: Paths) -> list[str]:
         """Returns the attribute that holds the point, or one for each coordinate."""
-        shape, points, path = self._shape, self._points, paths.point or ""
-        dimensions, is_plain = points.metric.dimensions, not (shape.envelope or self._is_debezium)
+        shape = self._shape
+        points = self._points
+        path = paths.point or ""
+        dimensions = points.metric.dimensions
+        is_plain = not (shape.envelope or self._is_debezium)
         default = _REQUIRED if shape.envelope else MISSING
         if shape.envelope == _PROPERTIES:
             if dimensions != 2 or path not in ("point", "geometry", "geometry.coordinates"):
@@ -210,13 +218,15 @@ class ShapeDecoder:
         if points.makes_tuples and shape.point is list:
             kind = GenericAlias(tuple, (float,) * dimensions)
         elif points.makes_tuples:
-            kind, self._convert_point = str | dict, self._read_point
+            kind = str | dict
+            self._convert_point = self._read_point
         elif shape.point is str:  # msgspec decodes base64.
             kind = Annotated[
                 bytes, msgspec.Meta(min_length=4 * dimensions, max_length=4 * dimensions)
             ]
         elif "." not in path and not shape.envelope:
-            kind, self._long_vector = bytes, path
+            kind = bytes
+            self._long_vector = path
         else:
             raise ValueError("the vector is nested")
         return [self._add(path, kind, default, nullable=is_plain)]
@@ -228,13 +238,15 @@ class ShapeDecoder:
 
     def _add(self, path: str, kind: Any, default: Any = None, nullable: bool = False) -> str:
         """Read a field from the scope in which the sample has it. Returns its attribute."""
-        steps, shape = path.split("."), self._shape
+        steps = path.split(".")
+        shape = self._shape
         if any(map(str.isdecimal, steps[1:])):
             raise ValueError("the path has an index")
         scopes = [at for at in self._scopes if steps[0] in (shape.inner if at else shape.outer)]
         scope = (scopes or self._scopes)[0]
         if scopes[1:]:  # It hides the other only while it is there.
-            default, nullable = _REQUIRED, False
+            default = _REQUIRED
+            nullable = False
         else:
             for other in set(self._scopes) - {scope}:
                 self._set([*other, steps[0]], _Forbidden)
@@ -261,7 +273,8 @@ def _struct(tree: Tree, shape: Shape, path: str = "") -> tuple[Any, Any]:
     """A struct type, and an instance with no values that stands in for an unread record."""
     # A struct that refuses all unknown fields needs no forbidden ones, and so is faster.
     is_closed = path in shape.closed
-    fields, blanks = [], {}
+    fields = []
+    blanks = {}
     for name, node in tree.items():
         if isinstance(node, dict):
             kind, blank = _struct(node, shape, inner := f"{path}.{name}" if path else name)
@@ -311,7 +324,8 @@ class BatchReader:
         columns, points, unread = self._read_fast(values)
         errors: RowErrors = {}
         point_errors: RowErrors = {}
-        unchanged, with_schema = [], []
+        unchanged = []
+        with_schema = []
         for index in unread:
             points[index] = MISSING
             try:
@@ -344,7 +358,8 @@ class BatchReader:
         self, values: Sequence[bytes | None]
     ) -> tuple[dict[str, Any], list[Any], Sequence[int]]:
         """Each decoder tries the records that those before it left unread."""
-        size, tried = len(values), set[Shape]()
+        size = len(values)
+        tried = set[Shape]()
         if _has_too_large(values) or not (decoder := self._next_decoder(values, tried)):
             return {}, [MISSING] * size, range(size)
         columns, points, unread = decoder.read(values)

@@ -47,7 +47,8 @@ def _mark(schema: dict[str, Any], struct: dict[str, Any]) -> None:
 def decimal_of(value: dict[str, Any]) -> Decimal | None:
     """The number in `{"scale": 2, "value": BYTES}`, which is Debezium's VariableScaleDecimal."""
     try:
-        unscaled, scale = value["value"], int(value.get("scale", 0))
+        unscaled = value["value"]
+        scale = int(value.get("scale", 0))
         if not isinstance(unscaled, bytes):
             unscaled = base64.b64decode(unscaled, validate=True) if "scale" in value else b""
     except (KeyError, TypeError, ValueError, OverflowError):
@@ -130,7 +131,8 @@ def can_be_toasted(metric: Metric) -> bool:
 
 def may_have_left_out(row: dict[str, Any], op: Any, path: str) -> bool:
     """Whether a null at `path` may stand for a value that did not change."""
-    source, before = row.get("source"), row.get("before")
+    source = row.get("source")
+    before = row.get("before")
     connector = source.get("connector") if isinstance(source, dict) else row.get("__connector")
     if row.get(OP, op) in ("c", "r") or connector not in (None, "postgresql"):
         return False

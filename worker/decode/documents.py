@@ -137,7 +137,8 @@ class DocumentReader:
         self._lacks_remove_on = mapping.lacks_remove_on
         self._unframe = unframe
         fields = paths._replace(point=None, coordinates=()).by_field()
-        self._names, self._keys = tuple(fields), tuple(each[0] for each in fields.values())
+        self._names = tuple(fields)
+        self._keys = tuple(each[0] for each in fields.values())
         self._deep = {name: each for name, each in fields.items() if each[1:] or "." in each[0]}
         self._aliases = paths.aliases()
 
@@ -189,7 +190,8 @@ class DocumentReader:
         That is the id's name in another spelling. It is also any other name of an id,
         unless the id is there as null, or the record is from a feed with ids of its own.
         """
-        record, paths = self.unwrap(data).record, self._paths
+        record = self.unwrap(data).record
+        paths = self._paths
         last_steps = [path.rpartition(".")[2] for path in paths.id]
         spellings = {_letters(name) + end for name in (*paths.id, *last_steps) for end in ("", "s")}
         is_null = all(value_at(record, path, MISSING) is None for path in paths.id)

@@ -21,7 +21,8 @@ def encode_events(
     # The shortest digits of a single may round to its neighbour when they are read as a double.
     vertices = events.points.values.astype(np.float64)
     offsets = events.points.offsets.tolist()
-    ids, subjects = events.ids.texts(), events.subjects.texts()
+    ids = events.ids.texts()
+    subjects = events.subjects.texts()
     groups = None if events.groups is None else events.groups.texts()
     times_us = events.times_us.tolist()
     values = []
@@ -30,7 +31,8 @@ def encode_events(
         if ids[index]:
             record["id"] = ids[index]
         if op == INSERT:
-            start, end = offsets[index], offsets[index + 1]
+            start = offsets[index]
+            end = offsets[index + 1]
             record["point"] = vertices[start:end] if metric.has_paths else vertices[start]
         elif op in (NULL_POINT, OUT_OF_BOUNDS):
             record["point"] = None

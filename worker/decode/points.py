@@ -47,7 +47,8 @@ def coordinates_of(value: Any, as_path: bool, in_degrees: bool = False) -> Any:
         value = _of_object(value)
     if in_degrees:
         require_degrees(value.get("srid") or _crs_code(value.get("crs")))
-    kind, coordinates = value.get("type", "Point"), without_altitude(value["coordinates"])
+    kind = value.get("type", "Point")
+    coordinates = without_altitude(value["coordinates"])
     if coordinates is None:
         return None
     if kind == "Point":
@@ -180,7 +181,8 @@ class PointReader:
         vector = self._tuple if self.makes_tuples else self.packed
         self._of_list: Callable[[Any], Any] = self._path if metric.has_paths else vector
         zeros = _pack([0.0] * metric.dimensions)
-        self._packed_size, self._float_tags = len(zeros), zeros[_TAGS]
+        self._packed_size = len(zeros)
+        self._float_tags = zeros[_TAGS]
 
     def read(self, value: Any) -> Any:
         """None for a null or an empty geometry."""
@@ -232,7 +234,8 @@ class PointReader:
         if self.makes_tuples:
             return self._unpacked(_pack(points), len(points))
         # A long point is MessagePack if it was a list, and float32 if it was base64.
-        metric, size = self.metric, self._packed_size
+        metric = self.metric
+        size = self._packed_size
         is_packed = np.fromiter(map(len, points), np.int64, len(points)) == size
         packed = self._unpacked(b"".join(compress(points, is_packed)), is_packed.sum())
         floats = np.frombuffer(bytearray().join(compress(points, ~is_packed)), "<f4")
@@ -241,12 +244,14 @@ class PointReader:
         if not (len(packed) and len(decoded)):
             return packed if len(packed) else decoded
         matrix = np.empty((len(points), metric.dimensions), metric.dtype)
-        matrix[is_packed], matrix[~is_packed] = packed, decoded
+        matrix[is_packed] = packed
+        matrix[~is_packed] = decoded
         return matrix
 
     def _unpacked(self, packed: bytes, count: int) -> Array:
         # Counted from the end, the floats lie at even steps whatever the lists' headers are.
-        size, dimensions = self._packed_size, self.metric.dimensions
+        size = self._packed_size
+        dimensions = self.metric.dimensions
         first = len(packed) - size * (count - 1) - _FLOAT_BYTES * dimensions + 1 if count else 0
         matrix = np.ndarray((count, dimensions), ">f8", packed, first, (size, _FLOAT_BYTES))
         return narrowed(matrix, self.metric)

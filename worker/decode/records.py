@@ -65,7 +65,8 @@ class KeyReader:
         return text
 
     def id_in(self, key: bytes | None) -> Any:
-        fields, paths = self.parse(key), self._paths
+        fields = self.parse(key)
+        paths = self._paths
         if not isinstance(fields, dict):
             # As text, a composite id must have all its parts.
             separators = _ESCAPE.sub("", str(fields)).count(SEPARATOR) if paths[1:] else 0
@@ -81,7 +82,8 @@ class KeyReader:
 
     def subject_in(self, key: bytes | None) -> Any:
         """The subject in the key of a deleted row: its column, or the key's one value."""
-        fields, column = self.parse(key), self._subject_column
+        fields = self.parse(key)
+        column = self._subject_column
         if not isinstance(fields, dict):
             return fields
         # The last step of `user.id` would find the row's own id.
@@ -168,7 +170,9 @@ class RecordDecoder:
         if mapping.lon_field and metric.dimensions != 2:
             raise UsageError("lon-field and lat-field give 2 dimensions: set point-field instead")
         require_compatible(metric, mapping)
-        self._metric, self._mapping, self._registry = metric, mapping, registry
+        self._metric = metric
+        self._mapping = mapping
+        self._registry = registry
         self.paths = Paths.of(mapping)
         subject = Subject(topic, False, (*self.paths.all(), *self.paths.aliases()))
         unframe = functools.partial(registry.unframe, subject) if registry else None

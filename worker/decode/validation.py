@@ -103,7 +103,9 @@ class _Validation:
     """
 
     def __init__(self, raw: RawColumns, mapping: Mapping, defaults: Defaults) -> None:
-        self._raw, self._mapping, self._defaults = raw, mapping, defaults
+        self._raw = raw
+        self._mapping = mapping
+        self._defaults = defaults
         self._size = len(raw.rows)
         self.accepted = np.ones(self._size, np.bool_)
         self.errors: RowErrors = {}
@@ -114,7 +116,8 @@ class _Validation:
         self.inserts = (self.ops == INSERT) & self.accepted
 
     def _read_ops(self) -> tuple[Array, Array]:
-        raw, mapping = self._raw, self._mapping
+        raw = self._raw
+        mapping = self._mapping
         ops = read_ops(raw.columns.get("op"), self._size)
         if mapping.lacks_remove_on:
             ops[ops != FORGET] = _HELD_OPS[mapping.holds]
@@ -153,7 +156,8 @@ class _Validation:
         # A delete that names an id, even a bad one, is not about its subject. A forget is.
         has_id = ids.lengths > 0
         reads_subject = inserts | (self.ops == FORGET) | (self._explicit & ~has_id & ~bad_ids)
-        subjects, bad_subjects = subjects.emptied(~reads_subject), bad_subjects & reads_subject
+        subjects = subjects.emptied(~reads_subject)
+        bad_subjects = bad_subjects & reads_subject
         no_target = ~inserts & ~has_id & (subjects.lengths == 0)
         self._reject(bad_ids & (inserts | no_target), reasons.BAD_ID)
         self._reject(bad_subjects & (inserts | no_target), reasons.BAD_SUBJECT)
@@ -204,7 +208,8 @@ class _Validation:
         return read_ids(values, self._size)
 
     def vertices(self, metric: Metric) -> Ragged:
-        points, inserts = self._raw.points, self.inserts
+        points = self._raw.points
+        inserts = self.inserts
         vertices = points.vertices
         self._reject_each(points.errors, inserts)
         missing = vertices.lengths == 0

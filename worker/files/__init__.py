@@ -95,7 +95,8 @@ class EventFile:
         return self._source.progress(self._rows_read)
 
     def _decode(self, raw: RawColumns) -> Decoded:
-        file, first = self._settings.file, self._rows_read + 1
+        file = self._settings.file
+        first = self._rows_read + 1
         self._rows_read += len(raw.rows)
         for field, values in raw.columns.items():
             if any(value is not None for value in values):

@@ -189,7 +189,9 @@ class DateReader:
         self._named_order: str | None = None
         self._is_first = True
         if date_format in _ORDERS:
-            self._format, self._orders, self._named_order = None, [date_format], date_format
+            self._format = None
+            self._orders = [date_format]
+            self._named_order = date_format
         elif date_format not in (None, "epoch", "excel") and "%" not in date_format:
             raise UsageError(
                 f"date-format must be {', '.join(_ORDERS)}, epoch, excel, or like %d/%m/%Y %H:%M"

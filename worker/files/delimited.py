@@ -74,18 +74,21 @@ def reader_of(lines: Iterable[str], separator: str, strict: bool = False) -> Any
 
 def find_dialect(lines: Sequence[str], settings: Settings, separators: str) -> Dialect:
     """The dialect of a file that starts with `lines`."""
-    known, mapping = KNOWN | set(map(normalized, named_columns(settings))), settings.mapping()
+    known = KNOWN | set(map(normalized, named_columns(settings)))
+    mapping = settings.mapping()
     tables = {separator: list(_sampled_rows(lines, separator)) for separator in separators}
     separator = max(tables, key=lambda separator: _fit(tables[separator], known))
     rows = tables[separator]
     spaced = list(_sampled_rows(lines, " ")) if _width(rows) == 1 else []
     if 2 * sum(sum(map(looks_numeric, row.cells)) > 1 for row in spaced) >= len(spaced) > 0:
-        separator, rows = " ", spaced
+        separator = " "
+        rows = spaced
     width = _width(rows)
     numeric = _numeric_columns(rows, width)
     has_numbered_op = (mapping.op_field or mapping.deleted_field or "").isdecimal()
     if mapping.holds != "events" or (has_numbered_op and not numeric):
-        header, start = _header_of_removals(rows, width, mapping), 0
+        header = _header_of_removals(rows, width, mapping)
+        start = 0
         if separator == "|" and width > 1:  # It may be part of an id, as in auth0|123.
             if header is None:
                 raise UsageError("| may separate columns or be part of an id: add a header")
@@ -102,7 +105,8 @@ def find_dialect(lines: Sequence[str], settings: Settings, separators: str) -> D
 
 
 def _sampled_rows(lines: Sequence[str], separator: str) -> Iterator[_SampledRow]:
-    reader, before = reader_of(lines, separator), 0
+    reader = reader_of(lines, separator)
+    before = 0
     with suppress(csv.Error):
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
@@ -307,7 +311,9 @@ def read_delimited(
         return list(filter(None, column(first, name)))
 
     schema = infer_schema(names, values, settings)
-    metric, paths, axes = schema.metric, schema.paths, schema.paths.coordinates
+    metric = schema.metric
+    paths = schema.paths
+    axes = schema.paths.coordinates
     keys = filter(None, (*paths.id, paths.subject, paths.group))
     key_readers = {name: KeyColumn(name) for name in keys}
     numbers = NumberReader.fitting(
@@ -370,7 +376,8 @@ def _names(dialect: Dialect) -> list[str]:
 
 
 def _rows(lines: Iterator[str], dialect: Dialect, holds_removals: bool) -> Iterator[_Row]:
-    reader, width = reader_of(lines, dialect.separator, strict=True), dialect.width
+    reader = reader_of(lines, dialect.separator, strict=True)
+    width = dialect.width
     while True:
         line = dialect.skipped_lines + reader.line_num + 1
         try:

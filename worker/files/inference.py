@@ -80,7 +80,8 @@ def _schema(names: Sequence[str], values: FirstValues, settings: Settings) -> Fi
             defaults = ()
         return header.resolve(named, setting) if named else header.find(defaults, setting)
 
-    time, time_of_day = column("time", mapping.time_field, *TIME), None
+    time = column("time", mapping.time_field, *TIME)
+    time_of_day = None
     if time is None:
         time = column("time", mapping.time_field, "date", "createdat")
     elif not mapping.time_field and any(":" in str(value)[:3] for value in values(time)[:10]):
@@ -132,7 +133,8 @@ def _point_columns(
     header: ColumnHeader, unused: list[str], values: FirstValues, settings: Settings
 ) -> list[str]:
     """One column of whole points, or one for each coordinate."""
-    mapping, metric = settings.mapping(), settings.metric or ""
+    mapping = settings.mapping()
+    metric = settings.metric or ""
     if settings.file.columns:
         return header.resolve_all(settings.file.columns, "columns")
     if mapping.point_field:
@@ -151,7 +153,8 @@ def _point_columns(
         exact = [header.find(LONGITUDE, "lon-field"), header.find(LATITUDE, "lat-field")]
         if all(exact):
             return list(filter(None, exact))
-        lons, lats = with_word(unused, LONGITUDE), with_word(unused, LATITUDE)
+        lons = with_word(unused, LONGITUDE)
+        lats = with_word(unused, LATITUDE)
         if lons and lats and lons != lats:
             if len(lons + lats) > 2:
                 raise UsageError(

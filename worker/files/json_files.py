@@ -44,7 +44,8 @@ def is_json(head: bytes) -> bool:
 
 
 def read_json(source: FileSource, settings: Settings) -> SchemaAndBatches:
-    mapping, prefix = settings.mapping(), _items_prefix(source.head.lstrip())
+    mapping = settings.mapping()
+    prefix = _items_prefix(source.head.lstrip())
     batches = in_batches(_lines(source) if prefix is None else _items(source, prefix))
     sampled, records = _sample(batches, mapping.format == "debezium")
     schema = _schema(records, settings)

@@ -59,7 +59,8 @@ def read_parquet(source: FileSource, settings: Settings) -> SchemaAndBatches:
     source.row_count = file.metadata.num_rows
 
     def batches() -> Iterator[RawColumns]:
-        step, first = min(BATCH_ROWS, BATCH_BYTES // (8 * schema.metric.dimensions)), 1
+        step = min(BATCH_ROWS, BATCH_BYTES // (8 * schema.metric.dimensions))
+        first = 1
         for batch in file.iter_batches(step, columns=used, use_threads=False):
             yield _raw_columns(np.arange(len(batch)) + first, _flattened(batch), schema, settings)
             first += len(batch)
@@ -145,7 +146,8 @@ def _is_real(kind: pa.DataType) -> bool:
 def _raw_columns(
     rows: Array, table: pa.Table, schema: FileSchema, settings: Settings
 ) -> RawColumns:
-    metric, paths = schema.metric, schema.paths
+    metric = schema.metric
+    paths = schema.paths
     if paths.coordinates:
         columns = [_column(table, name) for name in paths.coordinates]
         axes = [
@@ -166,7 +168,8 @@ def _vectors(cells: pa.Array, metric: Metric) -> RawPoints | None:
     kind = cells.type
     if metric.has_paths or not (pa.types.is_nested(kind) and _is_real(kind.field(0).type)):
         return None
-    numbers, lengths = cells.flatten(), cells.value_lengths().fill_null(0).to_numpy()
+    numbers = cells.flatten()
+    lengths = cells.value_lengths().fill_null(0).to_numpy()
     if numbers.null_count or (lengths != metric.dimensions).any():
         return None
     return RawPoints.of_matrix(numbers.to_numpy().reshape(len(cells), -1), metric, {})

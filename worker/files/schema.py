@@ -118,7 +118,8 @@ class FileSchema(NamedTuple):
         return fields
 
     def __str__(self) -> str:
-        metric, fields = self.metric, self.paths.by_field()
+        metric = self.metric
+        fields = self.paths.by_field()
         size = "" if metric.is_geo else f" in {metric.dimensions} dimensions"
         parts = [f"metric {metric.name}{size}"]
         if metric.is_geo:

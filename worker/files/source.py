@@ -71,7 +71,8 @@ class _Prefixed(io.RawIOBase):
     """A stream with its first bytes put back, since a pipe can't seek."""
 
     def __init__(self, head: bytes, rest: Any) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
+        self._head = io.BytesIO(head)
+        self._rest = rest
 
     def readable(self) -> bool:
         return True
@@ -91,6 +92,8 @@ def in_batches(rows: Iterable[tuple[int, Any, int]]) -> Iterator[tuple[list[int]
         total += size
         if total >= BATCH_BYTES or len(numbers) == BATCH_ROWS:
             yield numbers, contents
-            numbers, contents, total = [], [], 0
+            numbers = []
+            contents = []
+            total = 0
     if numbers:
         yield numbers, contents

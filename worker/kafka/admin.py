@@ -46,7 +46,9 @@ class OffsetFetcher:
     """With `settled`, a fetch waits out the transactions that may move the offsets."""
 
     def __init__(self, clients: Clients, group: str, settled: bool) -> None:
-        self._clients, self._group, self._settled = clients, group, settled
+        self._clients = clients
+        self._group = group
+        self._settled = settled
         self._consumer: Consumer | None = None
         self._lock = threading.Lock()
 
@@ -108,7 +110,8 @@ _OLD_LEADER = {
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_LEADER_FOR_PARTITION,
 }
-_QUICK_TRIES, _QUICK_TIMEOUT_S = 3, 2
+_QUICK_TRIES = 3
+_QUICK_TIMEOUT_S = 2
 
 
 class Watermarks(NamedTuple):
@@ -183,7 +186,8 @@ class Admin:
         return self._offsets(partitions, OffsetSpec.latest())
 
     def watermarks(self, partitions: list[Partition]) -> dict[Partition, Watermarks]:
-        starts, ends = self._offsets(partitions, OffsetSpec.earliest()), self.ends(partitions)
+        starts = self._offsets(partitions, OffsetSpec.earliest())
+        ends = self.ends(partitions)
         return {at: Watermarks(starts[at], ends[at]) for at in partitions}
 
     def committed(

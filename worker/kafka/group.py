@@ -40,7 +40,8 @@ class GroupMember:
         # Each partition with the epoch in which it was given to us. The epoch rises with each gain.
         self.assignment: dict[Partition, int] = {}
         self.epoch = 0
-        self._group, self._topics = group, list(topics)
+        self._group = group
+        self._topics = list(topics)
         self._newest = _Generation({}, 0, None)  # The thread replaces it, and never changes it.
         self._polled_at = time.monotonic()
         self._stop = threading.Event()
@@ -86,7 +87,8 @@ class GroupMember:
 
     def _unsubscribe(self) -> None:
         """Closing alone would leave a static member in the group until its session ends."""
-        client, deadline = self._consumer.client, time.monotonic() + _LEAVE_S
+        client = self._consumer.client
+        deadline = time.monotonic() + _LEAVE_S
         client.unsubscribe()
         while client.memberid() and time.monotonic() < deadline:
             client.consume(100, _POLL_S / 10)

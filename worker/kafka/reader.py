@@ -33,14 +33,16 @@ class Cursor:
     """One log's records as they arrive. `position` also passes markers and aborted records."""
 
     def __init__(self, partition: Partition, position: int) -> None:
-        self.partition, self.position = partition, position
+        self.partition = partition
+        self.position = position
         self.inbox: deque[Message] = deque()
 
     def records(self) -> Iterator[Record]:
         """Take what has arrived, without blocking."""
         while self.inbox:
             message = self.inbox.popleft()
-            offset, error = message.offset() or 0, message.error()
+            offset = message.offset() or 0
+            error = message.error()
             if error is None:
                 self.position = offset + 1
                 yield Record(offset, message.timestamp()[1] / 1000, message.value(), message.key())
@@ -126,7 +128,8 @@ def read_range(clients: Clients, partition: Partition, offsets: Watermarks) -> I
     if offsets.start >= offsets.end:
         return
     with closing(LogReader(clients)) as reader:
-        cursor, heard_at = reader.open(partition, offsets.start), time.monotonic()
+        cursor = reader.open(partition, offsets.start)
+        heard_at = time.monotonic()
         while cursor.position < offsets.end:
             if reader.poll(wait_s=0.1):
                 heard_at = time.monotonic()

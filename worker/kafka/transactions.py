@@ -128,7 +128,8 @@ class TransactionalProducer:
         clock: BrokerClock,
         budget: ByteBudget,
     ) -> None:
-        self._clients, self._metrics = clients, metrics
+        self._clients = clients
+        self._metrics = metrics
         self._clock = clock
         self._budget = budget
         self._message_bytes = record_bytes + 100_000
@@ -153,7 +154,8 @@ class TransactionalProducer:
         self._wait_out_throttle()
         began_at = None
         try:
-            producer, began_at = self._ready_producer(), time.monotonic()
+            producer = self._ready_producer()
+            began_at = time.monotonic()
             written = self._write(producer, transaction, member)
         except KafkaException as error:
             self._metrics.transaction_failures.inc()
@@ -258,7 +260,8 @@ def _produce(producer: Producer, transaction: Transaction, clock: BrokerClock) -
             if kind == TIMESTAMP_LOG_APPEND_TIME:
                 clock.observe(timestamp_ms, sent_at, clock.monotonic())
 
-    begun, produce = set(), producer.produce
+    begun = set()
+    produce = producer.produce
     for start in range(0, len(transaction.records), _RECORDS_IN_FLIGHT):
         if start and producer.flush(_TRANSACTION_TIMEOUT_S):
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT))

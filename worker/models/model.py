@@ -111,7 +111,10 @@ class Model(ABC):
     keeps_history: ClassVar[bool] = False
 
     def __init__(self, metric: Metric, shards: int, seed: int, parameters: Json) -> None:
-        self.metric, self.shards, self.seed, self.parameters = metric, shards, seed, parameters
+        self.metric = metric
+        self.shards = shards
+        self.seed = seed
+        self.parameters = parameters
 
     @classmethod
     def why_unsuitable(cls, settings: Json, metric: Metric) -> str | None:

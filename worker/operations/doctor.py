@@ -19,7 +19,9 @@ from worker.operations.topics import Config, TopicPlan
 from worker.pipeline.config import stream_metric
 from worker.pipeline.snapshot import most_snapshot_bytes
 
-OK, NOTE, FAULT = "ok", "note", "fault"
+OK = "ok"
+NOTE = "note"
+FAULT = "fault"
 _OWN_RIGHTS = {"READ", "WRITE", "DESCRIBE_CONFIGS"}
 _USUAL_SNAPSHOT_BYTES = 8_000_000
 
@@ -33,9 +35,12 @@ class CheckResult(NamedTuple):
 
 class Doctor:
     def __init__(self, settings: Settings, clients: Clients, admin: Admin) -> None:
-        self._settings, self._clients, self._admin = settings, clients, admin
+        self._settings = settings
+        self._clients = clients
+        self._admin = admin
         self._names = clients.names
-        self._snapshot_bytes, self._shards = 0, settings.shards
+        self._snapshot_bytes = 0
+        self._shards = settings.shards
         self._planned: tuple[TopicSetup, Plans] | None = None
 
     def results(self) -> Iterator[CheckResult]:
@@ -226,7 +231,8 @@ def describe_retention(config: Config) -> str:
     policy = config.get("cleanup.policy", "delete")
     limits = []
     if "delete" in policy and config.get("retention.ms") != "-1":
-        kept, roll = duration("retention.ms"), duration("segment.ms")
+        kept = duration("retention.ms")
+        roll = duration("segment.ms")
         limits.append(f"for {kept}, and up to {roll} more until a segment rolls")
     if "delete" in policy and (most_bytes := int(config.get("retention.bytes", -1))) >= 0:
         limits.append(f"until a partition exceeds {most_bytes:,} bytes")

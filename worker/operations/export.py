@@ -63,7 +63,8 @@ def export_points(
             del shard
         if only.subject is not None:
             report_unowned(unowned, spill.tell() > 0, "exported")
-        solutions, size = merger.merge(time.time_ns() // 1000).solutions, spill.tell()
+        solutions = merger.merge(time.time_ns() // 1000).solutions
+        size = spill.tell()
         spill.seek(0)
         while spill.tell() < size:
             points = pickle.load(spill)
@@ -76,7 +77,8 @@ def export_points(
 
 
 def _matching_slots(shard: Shard, only: ExportFilter) -> Array:
-    store, slots = shard.store, shard.store.table.live_slots()
+    store = shard.store
+    slots = shard.store.table.live_slots()
     if only.id is not None:
         slots = slots[slots == store.table.slots(Ragged.of_texts([only.id]))[0]]
     if only.subject is not None:

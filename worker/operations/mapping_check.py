@@ -61,7 +61,8 @@ def check_mapping(settings: Settings, clients: Clients, admin: Admin) -> dict[st
     tables = [topic for topic, mapping in mappings.items() if mapping.format == "debezium"]
     require_consistent(settings, tables)
     unchecked = {}
-    metric, registry = stream_metric(settings), registry_of(settings, blocking=True)
+    metric = stream_metric(settings)
+    registry = registry_of(settings, blocking=True)
     for topic, mapping in mappings.items():
         if not mapping.check_mapping:
             continue
@@ -176,7 +177,8 @@ def examine(
 def _decoded(
     decoder: RecordDecoder, mapping: Mapping, stretch: list[KeyAndValue]
 ) -> Iterator[_Sampled]:
-    keys, values = [key for key, _ in stretch], [value for _, value in stretch]
+    keys = [key for key, _ in stretch]
+    values = [value for _, value in stretch]
     for key, value in stretch:
         decoder.keys.fields_of(key, value)  # So that decoding fetches the key's schema too.
     events, rejects = decoder.decode(values, keys, np.zeros(len(values), np.int64))
@@ -288,7 +290,8 @@ def _nearly_all_rejected(mapping: Mapping, stretches: list[list[_Sampled]]) -> s
         if 10 * good > len(found):
             return None
         counts.update(found)
-    size, rejected = sum(map(len, stretches)), counts.total()
+    size = sum(map(len, stretches))
+    rejected = counts.total()
     if counts:
         reason = max(counts, key=counts.__getitem__)
         if 4 * rejected >= size and (rejected >= _MIN_REJECTS or reason in _CERTAIN):

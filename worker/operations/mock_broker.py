@@ -37,8 +37,10 @@ class InProcessBroker:
         self.admin = _MockAdmin(self.clients)
         metric = stream_metric(settings)
         static = StaticConfig(metric, PARTITIONS, seed=0, secret=secrets.token_bytes(32))
-        dynamic, schedule = dynamic_config(settings, metric), preferred_schedule(settings, 0)
-        state, no_forgets = StateConfig("", static, dynamic, 0), np.zeros(0, np.uint64)
+        dynamic = dynamic_config(settings, metric)
+        schedule = preferred_schedule(settings, 0)
+        state = StateConfig("", static, dynamic, 0)
+        no_forgets = np.zeros(0, np.uint64)
         self.deployment = Deployment(state, dynamic, schedule, 1_000_000, MergerState(), no_forgets)
 
 

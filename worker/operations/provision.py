@@ -45,8 +45,11 @@ Plans = dict[str, TopicPlan]
 
 class TopicSetup:
     def __init__(self, settings: Settings, admin: Admin, shards: int, snapshot_bytes: int) -> None:
-        self._settings, self._admin, self._names = settings, admin, KafkaNames(settings.name)
-        self._shards, self._snapshot_bytes = shards, snapshot_bytes
+        self._settings = settings
+        self._admin = admin
+        self._names = KafkaNames(settings.name)
+        self._shards = shards
+        self._snapshot_bytes = snapshot_bytes
         self._cluster = ClusterDefaults(settings, admin)
         self._planner = TopicPlanner(admin, self._cluster)
         # The topic's old records fall under the deadline also after the setting is turned off.
@@ -113,7 +116,8 @@ class TopicSetup:
 
     def _with_retention(self, plans: Plans) -> Plans:
         """Plan again the topics whose retention depends on what the broker allows."""
-        snapshots, assignments = self._names.snapshots, self._names.assignments
+        snapshots = self._names.snapshots
+        assignments = self._names.assignments
         if snapshots not in plans:
             return plans
         check_s = self._cluster.retention_check_s

@@ -35,13 +35,15 @@ _RIGHTS = {"READ", "WRITE", "DELETE", "DESCRIBE_CONFIGS"}
 
 class ReshardTopics:
     def __init__(self, settings: Settings, admin: Admin) -> None:
-        self._admin, self._names = admin, KafkaNames(settings.name)
+        self._admin = admin
+        self._names = KafkaNames(settings.name)
         self._planner = TopicPlanner(admin, ClusterDefaults(settings, admin))
         self._sharded = (self._names.routed, self._names.checkpoints, self._names.summaries)
 
     def create_staging(self, shards: int) -> None:
         """Raises UsageError, leaving all as it was, if a later step would lack a right."""
-        admin, names = self._admin, self._names
+        admin = self._admin
+        names = self._names
         for topic in self._sharded:
             self._require_rights(topic)
             if cause := refusal_of(
@@ -70,7 +72,8 @@ class ReshardTopics:
             self._create(topic, spec, replicas)
 
     def _spec_like(self, topic: str, shards: int) -> tuple[TopicSpec, int]:
-        found, config = self._admin.describe(topic), self._admin.topic_config(topic)
+        found = self._admin.describe(topic)
+        config = self._admin.topic_config(topic)
         assert found
         required = {key: config[key] for key in _REQUIRED_KEYS if key in config}
         overrides = self._admin.topic_config(topic, overridden=True)
@@ -125,7 +128,8 @@ def _stage(
     settings: Settings, clients: Clients, admin: Admin, stored: StoredConfig, report: Report
 ) -> None:
     """Partition i of the staging topic gets the parts of shard i, with the header last."""
-    names, shards = clients.names, settings.shards
+    names = clients.names
+    shards = settings.shards
     ReshardTopics(settings, admin).create_staging(shards)
     append(clients, ConfigRecord(reshard=Reshard(shards)))
     require_stopped(clients, admin)  # One may have started just before that record.
@@ -140,7 +144,8 @@ def _install(
 ) -> None:
     assert stored.state
     assert stored.reshard
-    names, shards = clients.names, stored.reshard.shards
+    names = clients.names
+    shards = stored.reshard.shards
     admin.delete_group(names.shard_group)
     ReshardTopics(settings, admin).replace_sharded(shards)
 

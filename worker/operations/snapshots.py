@@ -25,12 +25,14 @@ from worker.kafka.reader import LogReader, OffsetOutOfRangeError, Record, read_r
 def newest_snapshot(clients: Clients, admin: Admin) -> Record | None:
     for partition, log in admin.watermarks(admin.partitions([clients.names.snapshots])).items():
         # Markers and aborted records may lie between the newest snapshot and the log's end.
-        end, reach = log.end, 4
+        end = log.end
+        reach = 4
         while end > log.start:
             start = max(log.start, end - reach)
             if found := deque(read_range(clients, partition, Watermarks(start, end)), maxlen=1):
                 return found.pop()
-            end, reach = start, reach * 4
+            end = start
+            reach = reach * 4
     return None
 
 
@@ -55,11 +57,14 @@ class NewestSnapshots:
         except msgspec.DecodeError:
             header = _GroupHeader()  # Whoever uses the record will say what is wrong with it.
         if self.has_groups != (header.group is not None):
-            self.by_group, self.points, self.offsets = {}, {}, {}
+            self.by_group = {}
+            self.points = {}
+            self.offsets = {}
             self.has_groups = header.group is not None
         group = header.group or ""
         if header.points or not self.has_groups:
-            self.by_group[group], self.points[group] = record, header.points
+            self.by_group[group] = record
+            self.points[group] = header.points
             self.offsets[group] = offset
         elif group in self.by_group:
             del self.by_group[group], self.points[group], self.offsets[group]
@@ -68,14 +73,16 @@ class NewestSnapshots:
 
 def read_snapshots(clients: Clients, admin: Admin) -> tuple[NewestSnapshots, int]:
     """Block for every group's newest snapshot, and the offset of the last, or -1."""
-    snapshots, partition = NewestSnapshots(), Partition(clients.names.snapshots)
+    snapshots = NewestSnapshots()
+    partition = Partition(clients.names.snapshots)
     if not ((newest := newest_snapshot(clients, admin)) and newest.value):
         return snapshots, -1
     snapshots.add(newest.value, newest.offset)
     if not snapshots.has_groups:
         return snapshots, newest.offset
     # Ask for the start before the end: a current snapshot is written again before it is trimmed.
-    snapshots, start = NewestSnapshots(), admin.watermarks([partition])[partition].start
+    snapshots = NewestSnapshots()
+    start = admin.watermarks([partition])[partition].start
     for record in read_range(
         clients, partition, Watermarks(start, admin.ends([partition])[partition])
     ):
@@ -115,7 +122,8 @@ def _read_after(
     """Add and yield the records after `offset`, until the topic has lost one of `snapshots`."""
     partition = Partition(clients.names.snapshots)
     with closing(LogReader(clients)) as reader:
-        cursor, checked_at = reader.open(partition, offset + 1), time.monotonic()
+        cursor = reader.open(partition, offset + 1)
+        checked_at = time.monotonic()
         while not stop.is_set():
             reader.poll(wait_s=0.2)
             for record in cursor.records():
@@ -124,7 +132,8 @@ def _read_after(
                     snapshots.add(record.value, offset)
                     yield record.value
             if time.monotonic() - checked_at > 1:
-                checked_at, oldest = time.monotonic(), min([offset, *snapshots.offsets.values()])
+                checked_at = time.monotonic()
+                oldest = min([offset, *snapshots.offsets.values()])
                 log = admin.watermarks(admin.partitions([partition.topic])).get(partition)
                 if not log or oldest < log.start or offset >= log.end:
                     return
@@ -177,7 +186,8 @@ def await_receipt(
     clients: Clients, admin: Admin, request: str, removal: str, start: int, timeout_s: float
 ) -> dict[str, Any] | None:
     """Block for the receipt of one removal, from the offset `start` on."""
-    partition, deadline = Partition(clients.names.receipts), time.monotonic() + timeout_s
+    partition = Partition(clients.names.receipts)
+    deadline = time.monotonic() + timeout_s
     while time.monotonic() < deadline and not admin.partitions([partition.topic]):
         time.sleep(0.5)
     with closing(LogReader(clients)) as reader:

@@ -143,7 +143,8 @@ def _topic_harms(old: TopicConfig, new: TopicConfig) -> dict[str, str]:
         found["id_prefix"] = "makes updates and deletes miss the points that are stored"
     removes_more = _HOLDS.index(new.holds) > _HOLDS.index(old.holds)
     if removes_more or (old.remove_on, new.remove_on) == ("delete", "insert"):
-        found["holds"] = found["remove_on"] = "takes more of the topic's records for removals"
+        found["holds"] = "takes more of the topic's records for removals"
+        found["remove_on"] = "takes more of the topic's records for removals"
     return found
 
 
@@ -358,7 +359,8 @@ def describe_changes(
     given = given_config(settings, stored)
     effects = harms(stored.last_dynamic, given, _static_config(settings, stored))
     if "window" in effects and stored.inputs:
-        expired = live = 0
+        expired = 0
+        live = 0
         for shard in read_shards(clients, admin, stored, has_models=False, report=report):
             times_us = shard.store.table.times_us[shard.store.table.live_slots()]
             expired += int((times_us < (shard.store.clock_us or 0) - given.window_us).sum())

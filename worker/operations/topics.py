@@ -135,7 +135,8 @@ _USUAL_REPLICAS = 3
 
 class ClusterDefaults:
     def __init__(self, settings: Settings, admin: Admin) -> None:
-        self._settings, self._admin = settings, admin
+        self._settings = settings
+        self._admin = admin
         self._names = KafkaNames(settings.name)
         self._brokers = admin.brokers()
         self._broker_configs = _readable_configs(admin, self._brokers)
@@ -185,7 +186,8 @@ class ClusterDefaults:
 
 def _readable_configs(admin: Admin, brokers: list[int]) -> list[Config]:
     """At least one, which is empty if they are hidden. A broker that hangs is left out."""
-    configs, failure = [], KafkaException(KafkaError(KafkaError._ALL_BROKERS_DOWN))
+    configs = []
+    failure = KafkaException(KafkaError(KafkaError._ALL_BROKERS_DOWN))
     for broker in brokers:
         try:
             configs.append(admin.broker_config(broker))
@@ -243,7 +245,8 @@ class TopicPlan(NamedTuple):
 
 class TopicPlanner:
     def __init__(self, admin: Admin, cluster: ClusterDefaults) -> None:
-        self._admin, self._cluster = admin, cluster
+        self._admin = admin
+        self._cluster = cluster
         self._nearest: dict[tuple[bool, str, str, str | None], str | None] = {}
 
     def plan(self, topic: str, spec: TopicSpec) -> TopicPlan:
@@ -351,7 +354,8 @@ def nearest_allowed(
         return None
     # Times are only lowered, and sizes only raised.
     direction = 1 if key == "max.message.bytes" else -1
-    start, refused = int(current) // step, int(wanted) // step
+    start = int(current) // step
+    refused = int(wanted) // step
     allowed = start + direction
     if (refused - allowed) * direction <= 0 or refusal({key: str(allowed * step)}):
         return None

@@ -45,7 +45,8 @@ class AssignmentBatch:
         if results:
             journal = journal[~np.isin(~journal, results.replaced[results.replaced != NO_SLOT])]
         is_insert = journal >= 0
-        ids, slots = store.table.ids(np.where(is_insert, journal, ~journal)), journal[is_insert]
+        ids = store.table.ids(np.where(is_insert, journal, ~journal))
+        slots = journal[is_insert]
         inserted = store.groups.names(slots), store.table.store.read(slots)
         return cls(version, log_time_ms, ids, is_insert, *inserted)
 
@@ -63,12 +64,14 @@ def assignment_records(
     groups = Ragged.joined([each.groups for each in batches])
     points = Ragged.joined([each.points for each in batches])
     insert_rows = np.flatnonzero(np.concatenate([each.is_insert for each in batches]))
-    values, encode = np.full(len(ids), None, object), msgspec.json.Encoder().encode
+    values = np.full(len(ids), None, object)
+    encode = msgspec.json.Encoder().encode
     hashes = keyed_hashes(groups, rank_key(0)) * np.uint64(has_groups)
     for _, inserts in rows_by_value(hashes):
         group = groups.row(inserts[0]).tobytes().decode() if has_groups else NO_GROUP
         sequence, labels = label(group, points.take(inserts))
-        rows, columns = insert_rows[inserts], (column.tolist() for column in labels.values())
+        rows = insert_rows[inserts]
+        columns = (column.tolist() for column in labels.values())
         records = map(_record_type(*labels), ids[rows], repeat(group), repeat(sequence), *columns)
         values[rows] = np.fromiter(map(encode, records), object, len(rows))
     return AssignmentRecords(list(map(str.encode, ids)), values.tolist())

@@ -72,7 +72,8 @@ def numbered(parts: Iterable[CheckpointPart]) -> Iterator[CheckpointPart]:
 
 def slots_in_parts(shard: Shard, part_bytes: int = _PART_BYTES) -> Iterator[Array]:
     """The live slots, a part's worth at a time."""
-    table, stride = shard.store.table, max(1, part_bytes // _point_bytes(shard))
+    table = shard.store.table
+    stride = max(1, part_bytes // _point_bytes(shard))
     for start in range(0, table.extent, stride):
         if len(slots := start + np.flatnonzero(table.live[start : start + stride])):
             yield slots
@@ -114,7 +115,8 @@ class CheckpointLoader:
 
 
 def _parts(shard: Shard, position: CheckpointPosition, part_bytes: int) -> Iterator[CheckpointPart]:
-    store, groups = shard.store, shard.groups
+    store = shard.store
+    groups = shard.groups
     header = CheckpointHeader(
         position, shard.metadata, store.clock_us, store.watermark_ms, groups.dump()
     )

@@ -123,7 +123,8 @@ def model_names(settings: Settings, metric: Metric) -> list[str]:
 
 
 def dynamic_config(settings: Settings, metric: Metric, rebuild_after_s: float = 0) -> DynamicConfig:
-    names, mappings = model_names(settings, metric), settings.topic_mappings.values()
+    names = model_names(settings, metric)
+    mappings = settings.topic_mappings.values()
     has_groups = any(mapping.group_field for mapping in (settings.mapping(), *mappings))
     if settings.group_settings and not has_groups:
         raise UsageError("a table [group.NAME] needs group-field")

@@ -26,7 +26,8 @@ class SharedTable:
     """Without groups, the models work on the store's own table."""
 
     def __init__(self, store: PointStore) -> None:
-        self.table, self._store = store.table, store
+        self.table = store.table
+        self._store = store
 
     @property
     def subjects(self) -> Array:
@@ -48,7 +49,8 @@ class CopiedTable:
     """A group's points in a table of their own, since a model clusters all of its table."""
 
     def __init__(self, store: PointStore, seed: int) -> None:
-        self.table, self._store = PointTable(store.table.metric, seed), store
+        self.table = PointTable(store.table.metric, seed)
+        self._store = store
         self.subjects = np.zeros(0, np.uint64)
 
     def follow(self, journal: Array) -> Array:
@@ -125,7 +127,8 @@ class GroupModels:
         """Build from the live points each model that is missing or has other parameters, a step
         at a time, and advance all to `clock_us`. The table must not change meanwhile."""
         last_us = NEVER if clock_us is None else clock_us
-        kept, self._models = self._models, {}
+        kept = self._models
+        self._models = {}
         for name, model in wanted.items():
             old = kept.pop(name, None)
             must_drop = drop_history and model.keeps_history
@@ -207,7 +210,10 @@ class ShardGroups:
     def __init__(
         self, static: StaticConfig, config: DynamicConfig, store: PointStore, metrics: Metrics
     ) -> None:
-        self._static, self._config, self._store, self._metrics = static, config, store, metrics
+        self._static = static
+        self._config = config
+        self._store = store
+        self._metrics = metrics
         self._large: dict[str, GroupModels] = {}
         self._large_size = large_group_points(static.metric)
 
@@ -328,7 +334,8 @@ class ShardGroups:
 
     def _reclassify_by_size(self, version: int) -> None:
         """Drop the groups that are small, and add those that are large and have no models."""
-        sizes, least = self.sizes(), self._large_size if self._config.has_groups else 0
+        sizes = self.sizes()
+        least = self._large_size if self._config.has_groups else 0
         self._large = {
             at: each for at, each in self._large.items() if sizes.get(at, 0) >= least // 4
         }

@@ -32,7 +32,9 @@ class LocalPipeline:
         # There is no other partition to wait for, so no delete needs to be remembered.
         dynamic = replace(dynamic, has_assignments=False, clock_skew_ms=0, delete_memory_ms=0)
         self._router = Router(static, dynamic, {_SOURCE: 0})
-        self._static, self._dynamic, self._metrics = static, dynamic, Metrics()
+        self._static = static
+        self._dynamic = dynamic
+        self._metrics = Metrics()
         self.shards = [new_shard(static, dynamic, at, self._metrics) for at in range(static.shards)]
         format = SnapshotFormat(vectors, most_snapshot_bytes(static.metric))
         self.merger = Merger(static, [], MergerState(), format, self._metrics)
@@ -88,12 +90,15 @@ def warm_up(static: StaticConfig, dynamic: DynamicConfig) -> None:
         hashed = table.begin(Ragged.of_texts(["0"]), additions=1, vertices=1)
         repeat_journal(table.index, hashed, np.ones(1, np.bool_))
     dynamic = replace(dynamic, max_points=_POINTS, has_groups=False)
-    pipeline, (ids, points) = LocalPipeline(static, dynamic), _sample(static)
-    subjects, first_row = Ragged.of_texts([str(row % 9) for row in range(ids.size)]), 0
+    pipeline = LocalPipeline(static, dynamic)
+    (ids, points) = _sample(static)
+    subjects = Ragged.of_texts([str(row % 9) for row in range(ids.size)])
+    first_row = 0
     for op, rows in [*_batches(ids.size), (FORGET, np.arange(1))]:
         own_points = points.take(rows).emptied(np.full(len(rows), op != INSERT))
         own_subjects = subjects.take(rows).emptied(np.full(len(rows), op == DELETE))
-        ops, times_us = np.full(len(rows), op, np.uint8), np.ones(len(rows), np.int64)
+        ops = np.full(len(rows), op, np.uint8)
+        times_us = np.ones(len(rows), np.int64)
         offsets = first_row + np.arange(len(rows))
         pipeline.feed(Events(offsets, ops, ids.take(rows), own_subjects, own_points, times_us, {}))
         pipeline.publish()
@@ -111,9 +116,11 @@ def warm_up(static: StaticConfig, dynamic: DynamicConfig) -> None:
 
 def warm_up_models(static: StaticConfig, dynamic: DynamicConfig) -> None:
     """The models' kernels without the point store's, so that another process can compile those."""
-    shards, (ids, points) = min(2, static.shards), _sample(static)
+    shards = min(2, static.shards)
+    (ids, points) = _sample(static)
     for model in models_of(replace(static, shards=shards), dynamic).values():
-        table, last = PointTable(static.metric, static.seed), MergeInput(None, 0, False, 1, 1)
+        table = PointTable(static.metric, static.seed)
+        last = MergeInput(None, 0, False, 1, 1)
         shard = model.new_shard(table)
         for op, rows in _batches(ids.size):
             own_ids = ids.take(rows)
@@ -125,7 +132,8 @@ def warm_up_models(static: StaticConfig, dynamic: DynamicConfig) -> None:
             answer = model.merge([summary] * shards, last, Work())
             last = last._replace(state=answer.state, next_label=answer.next_label)
         if model.keeps_history:
-            restored, slots = model.new_shard(table), table.live_slots().astype(np.int32)
+            restored = model.new_shard(table)
+            slots = table.live_slots().astype(np.int32)
             model.load(restored, model.dump(shard))
             model.load_points(restored, slots, model.dump_points(shard, slots))
 

@@ -186,7 +186,8 @@ class Merger:
         self.table = SummaryTable(static.shards, state.offsets)
         self.clock = StreamClock(state.clock_lag_us)
         self.published: dict[str, PublishedGroup] = {}
-        self._static, self._format = static, format
+        self._static = static
+        self._format = format
         self._solver = Solver(static, state.next_labels, metrics)
         self._topics = {source_of(topic, 0): topic for topic in topics}
         self._batches: dict[tuple[int, int], AssignmentBatch] = {}  # By shard and version.
@@ -224,7 +225,9 @@ class Merger:
 
         At least one snapshot is published, so that there is a sequence for the offsets.
         """
-        table, config, earlier = self.table, self.table.config, self.state
+        table = self.table
+        config = self.table.config
+        earlier = self.state
         assert config, "every shard has sent a summary, and all have one config"
         table.update_progress()
         self._mark_timed(now_us)
@@ -239,10 +242,14 @@ class Merger:
         offsets, replies = self._take_replies(
             table.solved_progress.offsets if names else earlier.offsets
         )
-        by_topic, snapshots, changes = self._by_topic(offsets), {}, []
+        by_topic = self._by_topic(offsets)
+        snapshots = {}
+        changes = []
         for sequence, name in enumerate(names, start=earlier.sequence + 1):
-            published, group = self.published[name], name if config.has_groups else None
-            published.sequence, times = sequence, (now_us, table.clock_us)
+            published = self.published[name]
+            group = name if config.has_groups else None
+            published.sequence = sequence
+            times = (now_us, table.clock_us)
             snapshots[name] = encode_snapshot(
                 self._static,
                 group,
@@ -283,7 +290,8 @@ class Merger:
     def _solve(
         self, config: DynamicConfig, now_us: int, has_time: Callable[[], bool]
     ) -> dict[str, Solution]:
-        table, solutions = self.table, dict[str, Solution]()
+        table = self.table
+        solutions = dict[str, Solution]()
         self._round = self._round or deque(table.changed)
         offsets_bytes = len(orjson.dumps(self._by_topic(table.offsets)))
         format = self._format._replace(most_bytes=self._format.most_bytes - offsets_bytes)
@@ -332,19 +340,23 @@ class Merger:
         self, config: DynamicConfig
     ) -> tuple[dict[int, int], AssignmentRecords | None]:
         """By shard, the last batch that is published with this merge. And the records."""
-        assigned, batches, rows = dict(self.state.assigned), [], 0
+        assigned = dict(self.state.assigned)
+        batches = []
+        rows = 0
         due = deque(sorted(self._due_batches(), key=itemgetter(1)))
         while due and rows < self.most_assignments:
             shard, version = due.popleft()
             batches.append(batch := self._batches.pop((shard, version)))
-            assigned[shard], rows = version, rows + batch.ids.size
+            assigned[shard] = version
+            rows = rows + batch.ids.size
         self._has_more_batches = bool(due)
         records = assignment_records(batches, config.has_groups, self._label) if batches else None
         return assigned, records
 
     def _due_batches(self) -> list[tuple[int, int]]:
         """Those that the snapshots reflect."""
-        config, versions = self.table.config, self.table.solved_progress.versions
+        config = self.table.config
+        versions = self.table.solved_progress.versions
         due = [key for key in self._batches if key[1] <= versions[key[0]]]
         if due and any(
             not config or at.config_version != config.version for at in self.published.values()

@@ -32,7 +32,8 @@ def repartition(
     They have no model state either, so each new shard builds its models from its points.
     `assigned` has each old shard's last batch of assignments that was published.
     """
-    headers, by_secret = [], np.zeros((0, EXPIRY + 1), np.int64)
+    headers = []
+    by_secret = np.zeros((0, EXPIRY + 1), np.int64)
     assignments: dict[int, list[tuple[AssignmentBatch, Array]]] = defaultdict(list)
     for shard in old:
         store = shard.store
@@ -84,7 +85,8 @@ def _joined(
     headers: list[CheckpointHeader], index: int, batches: list[tuple[AssignmentBatch, Array]]
 ) -> CheckpointHeader:
     """Every old shard has read its whole log, so all have the same offsets."""
-    old, progress = [header.metadata for header in headers], InputProgress()
+    old = [header.metadata for header in headers]
+    progress = InputProgress()
     for metadata in old:
         for name, marks in vars(metadata.input).items():
             raise_each(getattr(progress, name), marks)

@@ -140,7 +140,8 @@ class Router:
 def forgotten_hashes(config: StaticConfig, edits: Edits) -> Array:
     """The hashes of all that `edits` forget."""
     forgets = np.flatnonzero(edits.ops == FORGET)
-    ids, subjects = edits.ids.take(forgets), edits.subjects[forgets]
+    ids = edits.ids.take(forgets)
+    subjects = edits.subjects[forgets]
     of_ids = id_hashes(config, ids)[ids.lengths > 0]
     return np.concatenate([of_ids, subjects[subjects != NO_SUBJECT]])
 

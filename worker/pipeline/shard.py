@@ -50,8 +50,10 @@ class Shard:
         metrics: Metrics,
         has_models: bool = True,
     ) -> None:
-        self.static, self.index = static, index
-        self.metadata, self.has_models = metadata, has_models
+        self.static = static
+        self.index = index
+        self.metadata = metadata
+        self.has_models = has_models
         self.store = PointStore(static)
         self.store.set_window(metadata.config.window_us)
         self.groups = ShardGroups(static, metadata.config, self.store, metrics)
@@ -260,7 +262,8 @@ class Shard:
         self._metrics.expired_points.inc(expired)
         if not (edits and results):
             return
-        is_removal, outcomes = edits.is_removal, results.outcomes
+        is_removal = edits.is_removal
+        outcomes = results.outcomes
         if is_removal.any():
             self.removals_read_ms.setdefault(self.metadata.version, read_ms)
         is_kept = (outcomes == REPLACED) & (edits.points.lengths == 0)

@@ -49,7 +49,8 @@ class Solution(NamedTuple):
 class Solver:
     def __init__(self, static: StaticConfig, next_labels: dict[str, int], metrics: Metrics) -> None:
         self.next_labels = dict(next_labels)  # All groups share them, so no label is used twice.
-        self._static, self._metrics = static, metrics
+        self._static = static
+        self._metrics = metrics
         self._config_version = -1
         # Adapters may keep work from one merge to the next, so those of large groups are kept.
         self._adapters: dict[str, dict[str, Model]] = {}
@@ -72,7 +73,8 @@ class Solver:
         payloads = {shard: decode(summary.models) for shard, summary in summaries.items()}
         states = decode(last.models) if last else {}
         is_large = any(each.generation is not None for each in summaries.values())
-        models, answers = self._models(config, group, is_large), {}
+        models = self._models(config, group, is_large)
+        answers = {}
         settings = {
             name: model.parameters | {"has_groups": config.has_groups}
             for name, model in models.items()
@@ -99,7 +101,9 @@ class Solver:
 
     def _models(self, config: DynamicConfig, group: str, is_large: bool) -> dict[str, Model]:
         if config.version != self._config_version:
-            self._config_version, self._adapters, self._empty_summaries = config.version, {}, {}
+            self._config_version = config.version
+            self._adapters = {}
+            self._empty_summaries = {}
         models = self._adapters.pop(group, None) or models_of(self._static, config, group)
         if is_large:
             self._adapters[group] = models

@@ -40,7 +40,8 @@ class Summary:
 
 
 # A group whose points stay is summarised again when this share of a half-life has passed.
-_FADING_SHARE, _FADING_SHARE_WITH_GROUPS = 1 / 100, 1 / 20
+_FADING_SHARE = 1 / 100
+_FADING_SHARE_WITH_GROUPS = 1 / 20
 _MOST_UNCHANGED_IN_ROUND = 200
 _NO_PROGRESS = ShardProgress({}, None, -1)
 
@@ -72,7 +73,8 @@ class Summarizer:
 
         A round has the groups that changed, those in `refresh`, and those whose weights have faded.
         """
-        shard, sizes = self._shard, self._shard.groups.sizes()
+        shard = self._shard
+        sizes = self._shard.groups.sizes()
         for name in shard.changed.keys() - sizes.keys():
             del shard.changed[name]
         if not self._round:
@@ -96,7 +98,8 @@ class Summarizer:
         self._sent_progress = next(iter(shard.changed.values()), shard.progress)
         self._sent_names = set(sizes)
         self._sent_assignments = shard.metadata.version
-        removals_read_ms, shard.removals_read_ms = shard.removals_read_ms, {}
+        removals_read_ms = shard.removals_read_ms
+        shard.removals_read_ms = {}
         return Summary(
             config=shard.config,
             clock_us=shard.store.clock_us,
@@ -111,7 +114,8 @@ class Summarizer:
 
     def _faded(self, sizes: dict[str, int]) -> list[str]:
         """The longest unsummarised first."""
-        shard, config = self._shard, self._shard.config
+        shard = self._shard
+        config = self._shard.config
         self._summarized_at_us = {n: at for n, at in self._summarized_at_us.items() if n in sizes}
         share = _FADING_SHARE_WITH_GROUPS if config.has_groups else _FADING_SHARE
         before_us = {}

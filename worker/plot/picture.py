@@ -21,7 +21,9 @@ from worker.web.scene import Json, Projection, all_centers, centers_of, clusters
 # A plot's background for geo metrics: land, axes in degrees, and the antimeridian.
 
 
-SEA, LAND, COAST = "#eef3f8", "#ffffff", "#b4c2cf"
+SEA = "#eef3f8"
+LAND = "#ffffff"
+COAST = "#b4c2cf"
 # The coastline is good to some kilometres, and would mislead on a city's map.
 _LEAST_DEGREES_WITH_COAST = 4
 
@@ -62,7 +64,8 @@ def _copies(line: Array) -> list[Array]:
 
 
 def _draw_land(axes: Axes) -> None:
-    shapes, colours = [], []
+    shapes = []
+    colours = []
     for polygon in orjson.loads(LAND_FILE.read_bytes())["coordinates"]:
         for index, ring in enumerate(polygon):  # Rings after the first are lakes.
             copies = _copies(np.array(ring))
@@ -79,8 +82,11 @@ def _degrees(value: float, sides: str) -> str:
     return f"{size:.10g}°{sides[int(value > 0)] if size % 180 else ''}"
 
 
-INK, QUIET, NOISE = "#17212b", "#5a6877", "#b9c1ca"
-HOTSPOT, MEAN = "#e2620f", "#19d3a5"
+INK = "#17212b"
+QUIET = "#5a6877"
+NOISE = "#b9c1ca"
+HOTSPOT = "#e2620f"
+MEAN = "#19d3a5"
 TITLES = {"kcenter": "k-center", "denstream": "DenStream", "kmeans": "k-means"}
 
 _CLOSE_UP_QUANTILES = (0.02, 0.98)
@@ -234,7 +240,8 @@ def _title(snapshot: Json) -> str:
     title = f"{snapshot['points']:,} {noun}{plural}, coloured by {TITLES[model]} cluster"
     if model != "kcenter" or not snapshot["kcenter"]["radius"]:
         return title
-    radius, ratio = snapshot["kcenter"]["radius"], snapshot["kcenter"]["ratio"]
+    radius = snapshot["kcenter"]["radius"]
+    ratio = snapshot["kcenter"]["ratio"]
     outliers = snapshot["kcenter"].get("outliers")
     who = f"All but {outliers:,} are" if outliers else "Each is"
     return (

@@ -28,8 +28,10 @@ class _Writing:
 
 class Checkpointer:
     def __init__(self, context: Context, routed: Partition, checkpoints: Partition) -> None:
-        self._context, self._schedule = context, context.deployment.schedule
-        self._routed, self._checkpoints = routed, checkpoints
+        self._context = context
+        self._schedule = context.deployment.schedule
+        self._routed = routed
+        self._checkpoints = checkpoints
         self._writing: _Writing | None = None
         self._part_bytes: int | None = None  # It only shrinks until a checkpoint is whole.
         self._erases_before_s = -math.inf
@@ -85,7 +87,8 @@ class Checkpointer:
             self._writing = None
 
     def _is_due(self, state: ShardState) -> bool:
-        now_s, roll_s = self._context.clock.time(), self._schedule.segments.roll_s
+        now_s = self._context.clock.time()
+        roll_s = self._schedule.segments.roll_s
         while self._recent and now_s - self._recent[0][0] > roll_s:
             del self._recent[0]
         if self._recent and now_s - self._recent[-1][0] <= self._schedule.checkpoint_gap_s:
@@ -107,7 +110,8 @@ class Checkpointer:
         return max(self._erases_before_s, min(in_log_s, *in_checkpoints_s))
 
     def _write_parts(self, state: ShardState, writing: _Writing, transaction: Transaction) -> None:
-        is_whole, bytes_before = False, transaction.bytes
+        is_whole = False
+        bytes_before = transaction.bytes
         budget_bytes = self._context.budget.bytes
         # A summary that fills the transaction must not crowd the checkpoint out.
         most_bytes = max(budget_bytes, bytes_before + budget_bytes // 2)

@@ -43,7 +43,10 @@ class OffsetMonitor:
         now_s: Callable[[], float],
     ) -> None:
         self._now_s = now_s
-        self._admin, self._names, self._topics, self._recent_s = admin, names, topics, recent_s
+        self._admin = admin
+        self._names = names
+        self._topics = topics
+        self._recent_s = recent_s
         self._routed = [Partition(names.routed, shard) for shard in range(shards)]
         self._polls: list[EndOffsets] = []
         self._shards_polled_s = 0.0
@@ -57,11 +60,13 @@ class OffsetMonitor:
         return next((each for each in self._polls if now_s - each.taken_s <= self._recent_s), None)
 
     def poll(self) -> None:
-        taken_s, admin = self._now_s(), self._admin
+        taken_s = self._now_s()
+        admin = self._admin
         ids = admin.ids(self._topics)
         inputs = admin.ends(admin.partitions(self._topics))
         if self._is_idle(inputs) and taken_s - self._shards_polled_s < _POLL_IDLE_SHARDS_EVERY_S:
-            routed, backlog = self.newest.routed, self.newest.backlog
+            routed = self.newest.routed
+            backlog = self.newest.backlog
         else:
             routed = admin.ends(self._routed)
             committed = admin.committed(self._names.shard_group, self._routed, settled=False)

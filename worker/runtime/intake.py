@@ -83,7 +83,8 @@ class Intake:
     """Unless it is `blocking`, it never waits for the Schema Registry."""
 
     def __init__(self, settings: Settings, metric: Metric, blocking: bool = False) -> None:
-        self._topics, self._registry = settings.input_topics(), registry_of(settings, blocking)
+        self._topics = settings.input_topics()
+        self._registry = registry_of(settings, blocking)
         # By topic: the decoder for its mapping, and the one for Shoal's own records.
         self._decoders: dict[str, tuple[RecordDecoder, RecordDecoder]] = {}
         has_groups = any(settings.mapping(topic).group_field for topic in self._topics)
@@ -156,7 +157,8 @@ def _decode(
     def column(read: Callable[[Any], Any], rows: Any = records) -> Array:
         return np.fromiter(map(read, rows), np.int64, len(records))
 
-    partitions, offsets = column(Message.partition), column(Message.offset)
+    partitions = column(Message.partition)
+    offsets = column(Message.offset)
     timestamps_ms = column(itemgetter(1), map(Message.timestamp, records))
     # A record without a timestamp counts as the latest, so that no worker's clock decides.
     timestamps_ms[timestamps_ms < 0] = _LATEST_TIMESTAMP_MS

@@ -28,7 +28,8 @@ class KeyedLog(Generic[Key]):
         self, partition: Partition, schedule: ErasureSchedule, trimmer: LogTrimmer
     ) -> None:
         self.partition = partition
-        self._schedule, self._trimmer = schedule, trimmer
+        self._schedule = schedule
+        self._trimmer = trimmer
         self._writes: deque[_Write] = deque()
         self._current: dict[Key, tuple[_Write, int]] = {}  # With its size. The oldest is first.
         # Keys from an earlier writer. Until we write them, their values may be anywhere in the log.
@@ -59,7 +60,8 @@ class KeyedLog(Generic[Key]):
         """The keys to write again, because they hold back the trimming of too much or too long."""
         most_bytes = _MOST_LOG_BYTES_FOR_CURRENT_BYTE * sum(at for _, at in self._current.values())
         for key, (write, _) in self._current.items():
-            age_s, is_far_back = now_s - write.time_s, self._bytes - write.bytes_before > most_bytes
+            age_s = now_s - write.time_s
+            is_far_back = self._bytes - write.bytes_before > most_bytes
             if age_s < self._schedule.refresh_s and not (
                 is_far_back and age_s > self._schedule.keep_s
             ):
@@ -68,7 +70,9 @@ class KeyedLog(Generic[Key]):
 
     def _trim(self, needed_offset: int, now_s: float) -> None:
         # Trimming in steps saves requests. A step is too short to matter to the deadline.
-        writes, keep_s, start = self._writes, self._schedule.keep_s, None
+        writes = self._writes
+        keep_s = self._schedule.keep_s
+        start = None
         if now_s - writes[0].time_s < keep_s:
             return
         while writes[0].offset <= needed_offset and now_s - writes[0].time_s >= keep_s / 2:

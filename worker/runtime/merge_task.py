@@ -38,8 +38,11 @@ class MergeTask:
     """It runs on the worker that the group `NAME.merge` gives the partition of `NAME.merges`."""
 
     def __init__(self, context: Context, reader: LogReader) -> None:
-        self._context, self._reader, self._clock = context, reader, context.clock
-        self._schedule, names = context.deployment.schedule, context.names
+        self._context = context
+        self._reader = reader
+        self._clock = context.clock
+        self._schedule = context.deployment.schedule
+        names = context.names
         self._shards = range(context.deployment.state.static.shards)
         self._partitions = [Partition(names.summaries, shard) for shard in self._shards]
         self._snapshots = KeyedLog[str](Partition(names.snapshots), self._schedule, context.trimmer)
@@ -49,7 +52,9 @@ class MergeTask:
         self._requests_rolled_at = -math.inf
         self._unerased = UnerasedRemovals([])
         self._group_bytes = _FIRST_GROUP_BYTES
-        self._round_began_at = self._refreshed_at = self._clock_sent_at = -math.inf
+        self._round_began_at = -math.inf
+        self._refreshed_at = -math.inf
+        self._clock_sent_at = -math.inf
         self._clock_every_s = _idle_clock_period_s(context.deployment)
         context.metrics.snapshot_age.since(self._clock.time())
         self.on_abort()
@@ -86,7 +91,8 @@ class MergeTask:
 
     def write(self, transaction: Transaction) -> None:
         """Add snapshots and the clock, if they are due."""
-        merger, dynamic = self._merger, self._context.deployment.dynamic
+        merger = self._merger
+        dynamic = self._context.deployment.dynamic
         now_s = self._clock.monotonic()
         due_at = max(self._round_began_at + self._schedule.interval_s, self._check_at)
         if merger is None or (now_s < due_at and not merger.is_mid_round):
@@ -99,7 +105,8 @@ class MergeTask:
         clock_us = self._clock_to_send(merger)
         output = self._publish(merger, transaction) if self._is_snapshot_due(merger) else None
         if clock_us is not None or (output and (output.replies or output.assignments)):
-            now_ms, state = round(self._clock.time() * 1000), merger.state
+            now_ms = round(self._clock.time() * 1000)
+            state = merger.state
             block = Block(now_ms, dynamic, clock_us=clock_us, replied=state.offsets)
             # What expires while the input is read again has had its null assignment.
             is_reread = self._is_before(merger, state.assign_from)
@@ -127,7 +134,8 @@ class MergeTask:
         metrics.report_waiting(())
 
     def _restore(self) -> Steps[None]:
-        context, merges = self._context, self._merges.partition
+        context = self._context
+        merges = self._merges.partition
         deployment = context.deployment
         watermarks = yield from in_background(self._locate, "restoring the merger")
         stored = yield from load_merger_state(self._reader, merges, watermarks[merges])
@@ -144,13 +152,16 @@ class MergeTask:
         while any(cursor.position < watermarks[cursor.partition].end for cursor in cursors):
             yield
             self._follow(merger)
-        self._removals, self._heard_from, self._awaits_summary = [], set(), stored is not None
+        self._removals = []
+        self._heard_from = set()
+        self._awaits_summary = stored is not None
         if stored:
             self._unerased.add(self._clock.time())  # What the last merger left is not known.
         self._merger = merger
 
     def _locate(self) -> dict[Partition, Watermarks]:
-        admin, merges = self._context.admin, self._merges.partition
+        admin = self._context.admin
+        merges = self._merges.partition
         # This waits until the last merger's transaction is decided, so the ends come after it.
         admin.committed(self._context.names.merge_group, [merges], settled=True)
         return admin.watermarks([merges, *self._partitions])
@@ -169,7 +180,9 @@ class MergeTask:
                     self._context.metrics.summary_age.since(record.time_s, shard)
 
     def _clock_to_send(self, merger: Merger) -> int | None:
-        now_s, context, table = self._clock.time(), self._context, merger.table
+        now_s = self._clock.time()
+        context = self._context
+        table = merger.table
         ends = context.monitor.oldest_recent(now_s) if context.settings.idle_clock else None
         is_idle = ends is not None and all(
             table.offsets.get(source_of(*partition), 0) >= end
@@ -184,7 +197,8 @@ class MergeTask:
         is_early = self._clock.monotonic() - self._clock_sent_at < wait_s
         if is_known or is_early or clock_us == self._sent_clock_us:
             return None
-        self._sent_clock_us, self._clock_sent_at = clock_us, self._clock.monotonic()
+        self._sent_clock_us = clock_us
+        self._clock_sent_at = self._clock.monotonic()
         return clock_us
 
     def _is_before(self, merger: Merger, offsets: dict[int, int]) -> bool:
@@ -209,7 +223,9 @@ class MergeTask:
         return is_heartbeat or has_stale or merger.has_news(round(self._clock.time() * 1e6))
 
     def _publish(self, merger: Merger, transaction: Transaction) -> MergeOutput:
-        names, now_s, began_at = self._context.names, self._clock.time(), self._clock.monotonic()
+        names = self._context.names
+        now_s = self._clock.time()
+        began_at = self._clock.monotonic()
         if not merger.is_mid_round:
             self._round_began_at = began_at
         budget_bytes = self._context.budget.bytes
@@ -220,7 +236,9 @@ class MergeTask:
         if not merger.table.changed or began_at - self._refreshed_at > self._schedule.heartbeat_s:
             refresh += self._snapshots.oldest(min(budget_bytes, _HEARTBEAT_BYTES))
             self._refreshed_at = began_at
-        self._heard_from, self._awaits_summary, now_us = set(), False, round(now_s * 1e6)
+        self._heard_from = set()
+        self._awaits_summary = False
+        now_us = round(now_s * 1e6)
         solved = count()
 
         def has_room() -> bool:
@@ -247,10 +265,12 @@ class MergeTask:
         def on_commit(written: Written) -> None:
             sizes = {name: len(snapshot) for name, snapshot in output.snapshots.items()}
             if sizes:
-                offset, keys = written[self._snapshots.partition], merger.state.groups.keys()
+                offset = written[self._snapshots.partition]
+                keys = merger.state.groups.keys()
                 self._snapshots.wrote(offset, self._clock.time(), sizes, keys)
             sizes = {name: len(state.models) for name, state in groups.items() if state}
-            offset, keys = written[self._merges.partition], merger.state.groups.keys()
+            offset = written[self._merges.partition]
+            keys = merger.state.groups.keys()
             self._merges.wrote(offset, self._clock.time(), sizes, keys)
             self._report(merger, output)
 
@@ -276,7 +296,8 @@ class MergeTask:
     def _put_replies(
         self, merger: Merger, replies: PendingReplies, now_us: int, transaction: Transaction
     ) -> None:
-        names, schedule = self._context.names, self._schedule
+        names = self._context.names
+        schedule = self._schedule
         erased_by_us = now_us + round(schedule.deadline_s * 1e6) if schedule.is_promised else None
         for receipt in (receipts := replies.receipts()):
             record = encode_receipt(receipt, merger.state.sequence, now_us, erased_by_us)
@@ -287,7 +308,9 @@ class MergeTask:
         transaction.on_commit.append(lambda _: self._context.metrics.receipts.inc(len(receipts)))
 
     def _report(self, merger: Merger, output: MergeOutput) -> None:
-        metrics, now_s, table = self._context.metrics, self._clock.time(), merger.table
+        metrics = self._context.metrics
+        now_s = self._clock.time()
+        table = merger.table
         metrics.snapshots.inc(len(output.snapshots))
         metrics.changes.inc(len(output.changes))
         metrics.assignments.inc(len(output.assignments.keys) if output.assignments else 0)
@@ -303,7 +326,9 @@ class MergeTask:
                 )
                 if ratios := [each.ratios[model] for each in sections if model in each.ratios]:
                     metrics.ratio.labels(model).set(max(ratios))
-        versions, removals, self._removals = table.solved_progress.versions, self._removals, []
+        versions = table.solved_progress.versions
+        removals = self._removals
+        self._removals = []
         for shard, version, read_ms in removals:
             if version > versions[shard]:
                 self._removals.append((shard, version, read_ms))

@@ -86,7 +86,8 @@ def _find_start_offsets(
     needs_state = are_invalid or any(kept is not None for kept in kept_s.values())
     state = (read_merger_state(clients, admin) if needs_state else None) or MergerState()
     for partition, (first, end) in watermarks.items():
-        source, committed = source_of(*partition), starts.get(partition)
+        source = source_of(*partition)
+        committed = starts.get(partition)
         known = [each for each in (committed, state.offsets.get(source)) if each is not None]
         # After a reset, reading starts at the first record, and must get to where it was.
         offset = max(known, default=min(first, reread.below.get(source, first)))
@@ -150,7 +151,8 @@ _COMMIT_EVERY_S = 0.25
 _COMMIT_EVERY_S_WHEN_BEHIND = 1.0  # Larger blocks are cheaper, and their events are late anyway.
 _REGISTRY_PATIENCE_S = 2  # A lookup may take this long before the worker is not ready.
 # Intake waits while a shard is this many routed records behind, plus some for each input partition.
-_MOST_BACKLOG, _BACKLOG_FOR_INPUT = 400, 20
+_MOST_BACKLOG = 400
+_BACKLOG_FOR_INPUT = 20
 
 
 class RouteTask:
@@ -164,10 +166,14 @@ class RouteTask:
         producer: TransactionalProducer,
         find_resumption: Callable[[list[Partition]], Resumption],
     ) -> None:
-        self._context, self._clock = context, context.clock
-        self._member, self._consumer, self._producer = member, consumer, producer
+        self._context = context
+        self._clock = context.clock
+        self._member = member
+        self._consumer = consumer
+        self._producer = producer
         self._find_resumption = find_resumption
-        self._static, self._dynamic = context.deployment.state.static, context.deployment.dynamic
+        self._static = context.deployment.state.static
+        self._dynamic = context.deployment.dynamic
         self._intake = Intake(context.settings, self._static.metric)
         self._record_bytes = _FIRST_RECORD_BYTES
         self._decoded_at = self._clock.monotonic()
@@ -299,7 +305,8 @@ class RouteTask:
         self._read_bytes += self._record_bytes * len(records)
 
     def _handle_error(self, message: Message) -> None:
-        partition, error = partition_of_message(message), message.error()
+        partition = partition_of_message(message)
+        error = message.error()
         assert error
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
             self._rewind()  # The offset is out of range. `_seek` reports the lost records.
@@ -310,12 +317,14 @@ class RouteTask:
             self._positions[partition] = max(self._positions[partition], message.offset() or 0)
 
     def _send(self) -> None:
-        names, metrics = self._context.names, self._context.metrics
+        names = self._context.names
+        metrics = self._context.metrics
         edits = self._router.take_edits()
         rejected = self._rejected
         self._rejected = []
         self._read_bytes = 0
-        self._sent_at, self._sent_positions = self._clock.monotonic(), dict(self._positions)
+        self._sent_at = self._clock.monotonic()
+        self._sent_positions = dict(self._positions)
 
         transaction = Transaction()
         transaction.offsets = self._sent_positions

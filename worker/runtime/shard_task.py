@@ -49,9 +49,13 @@ class ShardTask:
         index: int,
         state: ShardState | None = None,
     ) -> None:
-        self._context, self._index, self._clock = context, index, context.clock
-        self._reader, self._restore_reader = reader, restore_reader
-        deployment, names = context.deployment, context.names
+        self._context = context
+        self._index = index
+        self._clock = context.clock
+        self._reader = reader
+        self._restore_reader = restore_reader
+        deployment = context.deployment
+        names = context.names
         self._restorer = ShardRestorer(
             names, deployment.state, deployment.inherited_forgets, context.metrics
         )
@@ -106,7 +110,8 @@ class ShardTask:
         self._is_summary_due |= is_summary_time
         if transaction.bytes >= self._context.budget.bytes:
             return
-        records_before, now_s = len(transaction.records), self._clock.monotonic()
+        records_before = len(transaction.records)
+        now_s = self._clock.monotonic()
         if self.is_summarizing:
             self._write_summary(state, transaction)
         self._is_summary_due = False
@@ -122,7 +127,8 @@ class ShardTask:
 
     def on_abort(self) -> None:
         self._checkpointer.on_abort()
-        self._summarizer, self._committed = None, -1
+        self._summarizer = None
+        self._committed = -1
         self._unsent = []
 
     def close(self) -> None:
@@ -136,23 +142,26 @@ class ShardTask:
         self.state = state
         self._restoring = self._restore()
         self._checkpointer = Checkpointer(self._context, self._routed, self._checkpoints)
-        self._cursor = self._summarizer = None
+        self._cursor = None
+        self._summarizer = None
         self._is_summary_due = False
         self._unsent = []
-        self._summarized_at = self.committed_at = -math.inf
-        self._committed = self._replayed_below = -1
+        self._summarized_at = -math.inf
+        self.committed_at = -math.inf
+        self._committed = -1
+        self._replayed_below = -1
 
     def _restore(self) -> Steps[None]:
-        metrics, reader, started_s = (
-            self._context.metrics,
-            self._restore_reader,
-            self._clock.monotonic(),
-        )
+        metrics = self._context.metrics
+        reader = self._restore_reader
+        started_s = self._clock.monotonic()
         metrics.restoring.labels(self._index).set(1)
         self._replayed_below, watermarks = yield from in_background(
             self._locate, "locating a shard"
         )
-        log, checkpoints, found = watermarks[self._routed], watermarks[self._checkpoints], None
+        log = watermarks[self._routed]
+        checkpoints = watermarks[self._checkpoints]
+        found = None
         if is_reloaded := self.state is None or self.state.offset < log.start:
             self.state = None
             self.state, found = yield from self._restorer.load(reader, self._index, checkpoints)
@@ -162,7 +171,8 @@ class ShardTask:
             self._checkpointer.resume_after(found)
         # A summary from before the log's end could publish a point whose removal has a receipt.
         yield from self._restorer.replay(reader, self.state, log, self._replayed_below)
-        seconds, points = self._clock.monotonic() - started_s, len(self.state.shard.store.table)
+        seconds = self._clock.monotonic() - started_s
+        points = len(self.state.shard.store.table)
         metrics.restoring.labels(self._index).set(0)
         metrics.restore_seconds.inc(seconds)
         logs.info(
@@ -174,7 +184,8 @@ class ShardTask:
         )
 
     def _locate(self) -> tuple[int, dict[Partition, Watermarks]]:
-        admin, group = self._context.admin, self._context.names.shard_group
+        admin = self._context.admin
+        group = self._context.names.shard_group
         # This waits until the last owner's transaction is decided, so the ends come after it.
         committed = admin.committed(group, [self._routed], settled=True)
         return committed.get(self._routed, -1), self._restorer.locate(admin, self._index)
@@ -195,7 +206,9 @@ class ShardTask:
 
     def _write_summary(self, state: ShardState, transaction: Transaction) -> None:
         """A round of summaries begins when it is time, and may take several transactions."""
-        shard, log, started_s = state.shard, self._summaries, self._clock.monotonic()
+        shard = state.shard
+        log = self._summaries
+        started_s = self._clock.monotonic()
         summarizer = self._summarizer = self._summarizer or Summarizer(shard)
         heartbeat_s = self._context.deployment.schedule.heartbeat_s
         stale = [key for key in log.stale(self._clock.time()) if isinstance(key, str)]
@@ -241,7 +254,8 @@ class ShardTask:
         return taken
 
     def _report(self, state: ShardState) -> None:
-        context, summaries = self._context, self._summaries.partition
+        context = self._context
+        summaries = self._summaries.partition
         erased_s = context.trimmer.erased_before_s(self._routed, self._checkpoints, summaries)
         state.unerased.drop_before(erased_s)
         context.metrics.unerased_age.since(state.unerased.first_since(erased_s), self._index)

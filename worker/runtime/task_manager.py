@@ -12,7 +12,8 @@ from worker.storage.shards import ShardState
 # A shard that was revoked stays in memory this long, in case it is assigned again.
 _KEEP_REVOKED_S = 60
 # In each turn of the loop, restores get as long as all else took, within these bounds.
-_LEAST_RESTORE_S, _MOST_RESTORE_S = 0.1, 1.0
+_LEAST_RESTORE_S = 0.1
+_MOST_RESTORE_S = 1.0
 _VISIT_IDLE_EVERY_S = 1.0
 
 
@@ -26,16 +27,23 @@ class TaskManager:
         restore_reader: LogReader,
         producer: TransactionalProducer,
     ) -> None:
-        self._context, self._clock, self._producer = context, context.clock, producer
-        self._shard_member, self._merge_member = shard_member, merge_member
-        self._reader, self._restore_reader = reader, restore_reader
+        self._context = context
+        self._clock = context.clock
+        self._producer = producer
+        self._shard_member = shard_member
+        self._merge_member = merge_member
+        self._reader = reader
+        self._restore_reader = restore_reader
         self._shard_assignment: dict[Partition, int] = {}
         self._merge_assignment: dict[Partition, int] = {}
         self._shard_tasks: dict[int, ShardTask] = {}
         self._merge_task: MergeTask | None = None
         self._revoked: dict[int, tuple[ShardState, float]] = {}
-        self._summarize_at = self._visit_at = self._restored_at = 0.0
-        self._round_began_at = self._rest_until = 0.0
+        self._summarize_at = 0.0
+        self._visit_at = 0.0
+        self._restored_at = 0.0
+        self._round_began_at = 0.0
+        self._rest_until = 0.0
         self._was_summarizing = False
         self._active: list[ShardTask] = []  # Those that have work without a new record.
 
@@ -51,7 +59,8 @@ class TaskManager:
         """Do a bounded amount of work. True if more is waiting."""
         self._follow_shard_assignment()
         self._follow_merge_assignment()
-        has_records, now_s = self._reader.poll(), self._clock.monotonic()
+        has_records = self._reader.poll()
+        now_s = self._clock.monotonic()
         is_summary_time = self._begin_summaries_if_due(now_s)
         if is_visit_time := is_summary_time or now_s >= self._visit_at:
             self._visit_at = now_s + _VISIT_IDLE_EVERY_S
@@ -103,7 +112,8 @@ class TaskManager:
 
     def _follow_shard_assignment(self) -> None:
         self._shard_member.poll()
-        now_s, before = self._clock.monotonic(), self._shard_assignment
+        now_s = self._clock.monotonic()
+        before = self._shard_assignment
         self._shard_assignment = after = self._shard_member.assignment
         self._revoked = {index: kept for index, kept in self._revoked.items() if kept[1] > now_s}
         if after is before:
@@ -130,7 +140,8 @@ class TaskManager:
 
     def _restore(self, tasks: list[ShardTask]) -> bool:
         """Restore for a short while. True if it was cut short."""
-        reader, now_s = self._restore_reader, self._clock.monotonic()
+        reader = self._restore_reader
+        now_s = self._clock.monotonic()
         until_s = now_s + min(max(now_s - self._restored_at, _LEAST_RESTORE_S), _MOST_RESTORE_S)
         while True:
             has_records = reader.has_unread or reader.poll()

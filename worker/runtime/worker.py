@@ -81,7 +81,9 @@ class Worker:
         metrics: Metrics,
         take_up: Callable[[Deployment, DynamicConfig], Deployment] | None = None,
     ) -> None:
-        names, schedule, shards = clients.names, deployment.schedule, deployment.state.static.shards
+        names = clients.names
+        schedule = deployment.schedule
+        shards = deployment.state.static.shards
         # How long a record may take from the input to the merger, on a worker that keeps up.
         latency_s = 2 * POLL_EVERY_S + 2 * schedule.interval_s
         # The demo stores no state, and its broker gives no true append time.
@@ -107,7 +109,8 @@ class Worker:
 
     def run(self, stop: threading.Event, health: Health) -> None:
         """Block until `stop` is set. What is not committed by then is read again later."""
-        context, monitor = self._context, self._context.monitor
+        context = self._context
+        monitor = self._context.monitor
         while not self._learn_time():
             health.report(self._producer.not_ready_reason or "reading the brokers' clock")
             if stop.wait(POLL_EVERY_S):
@@ -166,7 +169,9 @@ class Worker:
     def _join(
         self, opened: Callable[[Any], Any]
     ) -> tuple[list[GroupMember], Callable[[], RouteTask], TaskManager]:
-        context, clients, names = self._context, self._clients, self._context.names
+        context = self._context
+        clients = self._clients
+        names = self._context.names
         producer = self._producer
         consumer = opened(clients.reconnecting_consumer())
         reader = opened(LogReader(clients, _FETCH_WAIT_MS))

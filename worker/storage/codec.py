@@ -30,7 +30,8 @@ def pack(value: object) -> list[bytes]:
     starts = range(0, len(payload), CHUNK_BYTES)
     records = []
     for number, start in enumerate(starts):
-        header, chunk = _CHUNK.pack(number, len(starts)), payload[start : start + CHUNK_BYTES]
+        header = _CHUNK.pack(number, len(starts))
+        chunk = payload[start : start + CHUNK_BYTES]
         checksum = zlib.crc32(chunk, zlib.crc32(header, VERSION))
         records.append(b"".join([_FRAME.pack(_MAGIC, VERSION, checksum), header, chunk]))
     return records
@@ -57,7 +58,8 @@ class Unpacker(Generic[Value]):
         self._chunks.append(body[_CHUNK.size :])
         if len(self._chunks) < count:
             return None
-        chunks, self._chunks = self._chunks, []
+        chunks = self._chunks
+        self._chunks = []
         payload = chunks[0] if count == 1 else b"".join(chunks)
         try:
             if version < VERSION:

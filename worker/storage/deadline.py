@@ -86,7 +86,8 @@ class ErasureSchedule:
     @property
     def is_feasible(self) -> bool:
         """Whether a removed point leaves checkpoints, logs and snapshots by the deadline."""
-        roll_s, next_block_s = self.segments.roll_s, 1 + self.idle_block_s
+        roll_s = self.segments.roll_s
+        next_block_s = 1 + self.idle_block_s
         # A checkpoint from just before the rebuild still has traces, and its segment must roll.
         after_rebuild_s = self.rebuild_after_s + next_block_s + roll_s + self.checkpoint_gap_s
         checkpoint_s = max(self.checkpoint_after_s, after_rebuild_s)

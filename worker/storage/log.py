@@ -59,7 +59,8 @@ def load_merger_state(
 ) -> Steps[MergerState | None]:
     """None if no snapshot was ever published."""
     unpacker = Unpacker(MergerState)
-    newest, groups = None, dict[str, GroupState | None]()
+    newest = None
+    groups = dict[str, GroupState | None]()
     for record in poll_range(reader, partition, watermarks):
         if record is None:
             yield

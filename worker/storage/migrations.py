@@ -55,7 +55,8 @@ def _block(block: Fields) -> Fields:
 def _checkpoint_part(part: Fields) -> Fields:
     upgraded = {"number": part["number"], "tombstones": part["bars"], "is_last": part["is_last"]}
     if head := part["head"]:
-        standing, mark = head["standing"], head["mark"]
+        standing = head["standing"]
+        mark = head["mark"]
         upgraded["header"] = {
             "position": mark | {"offset": mark["position"]},
             "metadata": {

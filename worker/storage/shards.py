@@ -42,10 +42,12 @@ class ShardState:
             with stopping_if_unreadable(cursor.partition, record):
                 block = _BLOCKS.feed(record.value)
             assert block, "a block is one record"
-            is_ours, time_ms = block.token in ("", self.token), round(record.time_s * 1000)
+            is_ours = block.token in ("", self.token)
+            time_ms = round(record.time_s * 1000)
             if not is_ours or self.shard.apply(block, time_ms, record.offset < replayed_below):
                 self.unerased.add(record.time_s)
-            self.offset, self.log_time_s = cursor.position, record.time_s
+            self.offset = cursor.position
+            self.log_time_s = record.time_s
             self.bytes_since_checkpoint += len(record.value or b"") + _BLOCK_OVERHEAD_BYTES
             yield
             while self.shard.rebuild_step():
@@ -104,7 +106,8 @@ class ShardRestorer:
                 position.offset,
             )
             return state, found
-        static, dynamic = self.config.static, self.config.first_config
+        static = self.config.static
+        dynamic = self.config.first_config
         shard = new_shard(static, dynamic, index, self.metrics, self.has_models)
         shard.store.add_forgets(self.inherited_forgets)
         return ShardState(self.config.token, shard, UnerasedRemovals([])), None
@@ -131,8 +134,11 @@ class ShardRestorer:
         self, reader: LogReader, index: int, watermarks: Watermarks
     ) -> Steps[tuple[FoundCheckpoint | None, int]]:
         """Load the first whole checkpoint, and tell where the newest whole one starts."""
-        partition, config = Partition(self.names.checkpoints, index), self.config
-        found = loader = last = None
+        partition = Partition(self.names.checkpoints, index)
+        config = self.config
+        found = None
+        loader = None
+        last = None
         newest_offset = part_offset = header_offset = watermarks.start
         unpacker = Unpacker(CheckpointPart)
         number = 0

@@ -39,11 +39,14 @@ class SampledPoints(NamedTuple):
 
 class Sample:
     def __init__(self, metric: Metric, seed: int, window_s: float = math.inf) -> None:
-        self.metric, self.seed = metric, seed
+        self.metric = metric
+        self.seed = seed
         self.scale = 1.0  # If only part of the stream is added: the whole's size over the part's.
-        self._window_us, self._clock_us = window_s * 1e6, -math.inf
+        self._window_us = window_s * 1e6
+        self._clock_us = -math.inf
         self._key = derive_key(str(seed).encode(), "sample")
-        self._size, self._limit = min(_MAX_POINTS, _MAX_NUMBERS // metric.dimensions), _HASHES - 1
+        self._size = min(_MAX_POINTS, _MAX_NUMBERS // metric.dimensions)
+        self._limit = _HASHES - 1
         self._live: dict[int, tuple[bytes, int, int, str]] = {}  # Point, time, subject and group.
         self._forgotten_ids: set[int] = set()
         self._forgotten_subjects: set[int] = set()
@@ -76,7 +79,8 @@ class Sample:
             keyed_hashes(names, self._key) * (names.lengths > 0)  # 0 stands for none.
             for names in (events.ids, events.subjects)
         )
-        inserts, has_point = events.ops == INSERT, events.points.lengths > 0
+        inserts = events.ops == INSERT
+        has_point = events.points.lengths > 0
         if inserts.any():
             self._clock_us = max(self._clock_us, int(events.times_us[inserts].max()))
         rows = np.flatnonzero((ids <= self._limit) | (events.ops == FORGET))
@@ -98,7 +102,8 @@ class Sample:
                 old = None
             if op == INSERT and (is_new or old):
                 point = old[0] if old and not is_new else events.points.values[start].tobytes()
-                self._live[id_], inserted_at[id_] = (point, time_us, subject, groups[row]), row
+                self._live[id_] = (point, time_us, subject, groups[row])
+                inserted_at[id_] = row
             elif op == DELETE and not id_:
                 deleted_at[subject] = row
             elif op == DELETE and not old:

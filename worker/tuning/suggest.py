@@ -25,7 +25,8 @@ from worker.tuning.sample import Sample, SampledPoints
 _GEO = Metric("geo")
 _MIN_POINTS = 20
 # A point is far at this many times the distance within which 99% lie, and at least at 50 km.
-_FAR_FACTOR, _MIN_FAR_M = 3, 50_000
+_FAR_FACTOR = 3
+_MIN_FAR_M = 50_000
 # Crosses the antimeridian, and holds the whole globe but a strip of 22 cm along longitude 0.
 _ALL_BUT_ZERO = (0.000001, -90.0, -0.000001, 90.0)
 
@@ -35,7 +36,8 @@ Box = tuple[float, float, float, float]
 def propose_bounds(points: Array) -> tuple[Box, Array] | None:
     """West, south, east and north, and a mask of the points inside. None if none are needed."""
     at_zero = ~points.any(axis=1)
-    has_pile, others = np.count_nonzero(at_zero) > 1, points[~at_zero]
+    has_pile = np.count_nonzero(at_zero) > 1
+    others = points[~at_zero]
     box = _box_around(others) if len(others) >= _MIN_POINTS else None
     if has_pile and len(others) and (box is None or _inside(np.zeros((1, 2)), box)[0]):
         box = _ALL_BUT_ZERO
@@ -55,20 +57,25 @@ def _box_around(points: Array) -> Box | None:
         return None
     width = math.degrees(math.asin(math.sin(angle) / math.cos(math.radians(lat))))
     west, east = ((edge + 180) % 360 - 180 for edge in (lon - width, lon + width))
-    down, up = (lambda at: math.floor(at * 10) / 10), (lambda at: math.ceil(at * 10) / 10)
+    down = lambda at: math.floor(at * 10) / 10
+    up = lambda at: math.ceil(at * 10) / 10
     return down(west), down(lat - height), up(east), up(lat + height)
 
 
 def _inside(points: Array, box: Box) -> Array:
-    (lon, lat), (west, south, east, north) = points.T, box
+    (lon, lat) = points.T
+    (west, south, east, north) = box
     return ((lon - west) % 360 <= (east - west) % 360) & (south <= lat) & (lat <= north)
 
 
 # DenStream's settings for a sample, and for each of its large groups.
 
 
-_LARGE_GROUP, _SMALL_GROUP = 100, 20  # In sampled points.
-_MAX_LARGE_GROUPS, _MAX_SMALL_GROUPS = 50, 5
+# In sampled points.
+_LARGE_GROUP = 100
+_SMALL_GROUP = 20
+_MAX_LARGE_GROUPS = 50
+_MAX_SMALL_GROUPS = 5
 
 
 class Densities(NamedTuple):
@@ -150,7 +157,9 @@ def with_suggested_density(sample: Sample, settings: Settings) -> Settings:
 
 
 def suggestions(sample: Sample, settings: Settings, has_times: bool) -> Suggestions:
-    metric, live, given = sample.metric, sample.live(), settings.model_settings
+    metric = sample.metric
+    live = sample.live()
+    given = settings.model_settings
     if not len(live.points):
         raise UsageError("there is no live point to suggest settings from")
     found = [Suggestion("metric", metric.name, "from the columns' names and values")]

@@ -90,7 +90,8 @@ class _Views:
     """The read-only routes. Starlette runs those that aren't `async` on its threads."""
 
     def __init__(self, source: Source, basemap: Basemap) -> None:
-        self._source, self._basemap = source, basemap
+        self._source = source
+        self._basemap = basemap
         self._assigning = asyncio.Semaphore(MAX_ASSIGNS_AT_ONCE)
 
     def snapshot(self, request: Request) -> Response:
@@ -116,8 +117,10 @@ class _Views:
 
     def status(self, _: Request) -> Response:
         """What the page shows of the whole Shoal."""
-        source, snapshots = self._source, self._source.snapshots()
-        points, last = snapshots.points.copy(), snapshots.last
+        source = self._source
+        snapshots = self._source.snapshots()
+        points = snapshots.points.copy()
+        last = snapshots.last
         return _json(
             {
                 "name": source.name,

@@ -75,7 +75,8 @@ class Projection:
 
     @classmethod
     def fitting(cls, metric: Metric, coordinates: Array) -> "Projection":
-        origin, axes = np.zeros(metric.dimensions), np.eye(metric.dimensions, 2)
+        origin = np.zeros(metric.dimensions)
+        axes = np.eye(metric.dimensions, 2)
         if metric.is_geo:
             return cls(metric, "globe", origin, axes)
         if metric.dimensions <= 2 and not metric.is_spherical:
@@ -215,7 +216,8 @@ def _features(snapshot: Json) -> Iterator[Json]:
         shape = _path if metric.has_paths else _point
         return shape(place(cluster)) if "center" in cluster else None
 
-    representatives, hotspots = clusters_of(snapshot, "kcenter"), clusters_of(snapshot, "denstream")
+    representatives = clusters_of(snapshot, "kcenter")
+    hotspots = clusters_of(snapshot, "denstream")
     for cluster in representatives:
         if "center" in cluster and not metric.has_paths:
             area = disc(place(cluster), cluster["radius"])

@@ -18,7 +18,9 @@ class Micro:
 
 class Oracle:
     def __init__(self, epsilon, half_life, mu, beta, average_linkage):
-        self.epsilon, self.mu, self.beta = epsilon, mu, beta
+        self.epsilon = epsilon
+        self.mu = mu
+        self.beta = beta
         self.rate = 1 / half_life if half_life else 0
         self.period = half_life and round(half_life * math.log2(beta * mu / (beta * mu - 1)), 6)
         self.average_linkage = average_linkage

@@ -66,7 +66,8 @@ def test_each_campaign_is_a_hotspot_of_its_own():
 
 
 def test_noise_gets_no_hotspots_even_where_it_is_most_of_the_stream():
-    rng, truth = np.random.default_rng(0), np.repeat([0, 1, 2, -1], [60, 60, 60, 620])
+    rng = np.random.default_rng(0)
+    truth = np.repeat([0, 1, 2, -1], [60, 60, 60, 620])
     points = rng.normal(size=(800, 384))
     points[:180] += 3 * rng.normal(size=(3, 384))[truth[:180]]
     metric = Metric("cosine", 384)
@@ -77,7 +78,8 @@ def test_noise_gets_no_hotspots_even_where_it_is_most_of_the_stream():
 
 @pytest.mark.parametrize("name", ["cosine", "euclidean"])
 def test_each_of_a_few_repeated_vectors_is_a_hotspot(name):
-    metric, truth = Metric(name, WIDTH), np.arange(200) % 4
+    metric = Metric(name, WIDTH)
+    truth = np.arange(200) % 4
     points = np.random.default_rng(0).normal(size=(4, WIDTH))[truth]
     labels = shuffled_labels(metric, suggested_density(metric, points, 0), points, 1, 0)
     assert text.score(truth, labels) == 1
@@ -98,8 +100,10 @@ def pair(similarity):
 
 @pytest.mark.parametrize(("offset", "hotspots"), [(0.01, 1), (-0.01, 2)])
 def test_radius_stands_for_the_documented_similarity_in_a_shard_and_across_shards(offset, hotspots):
-    density, points = Density(0.6, None, 5, reach=0.1), pair(2 * np.cos(0.6) - 1 + offset)
-    whole, halves = Shard(COSINE, density), [Shard(COSINE, density, 2) for _ in points]
+    density = Density(0.6, None, 5, reach=0.1)
+    points = pair(2 * np.cos(0.6) - 1 + offset)
+    whole = Shard(COSINE, density)
+    halves = [Shard(COSINE, density, 2) for _ in points]
     whole.insert(range(10), points.repeat(5, axis=0))
     for half, point in zip(halves, points, strict=True):
         half.insert(range(5), [point] * 5)

@@ -83,7 +83,8 @@ def test_only_a_hotspots_label_has_members(label):
 
 
 def test_three_lone_points_are_noise():
-    model, points = DenStream(radius=1), [[0, 0], [50, 0], [0, 50]]
+    model = DenStream(radius=1)
+    points = [[0, 0], [50, 0], [0, 50]]
     model.insert(["a", "b", "c"], points)
     assert model.clusters() == []
     assert model.predict(points).tolist() == [-1, -1, -1]
@@ -99,7 +100,8 @@ def test_a_pile_of_equal_points_does_not_swallow_a_far_one():
 
 def test_queries_change_nothing():
     rng = np.random.default_rng(0)
-    asked, left_alone = DenStream(1, 20, 4, beta=0.4), DenStream(1, 20, 4, beta=0.4)
+    asked = DenStream(1, 20, 4, beta=0.4)
+    left_alone = DenStream(1, 20, 4, beta=0.4)
     for ids, points, times_s in mixed_batches(rng, 9 * np.eye(2), 1, 60):
         for model in (asked, left_alone):
             model.delete(ids) if points is None else model.insert(ids, points, times_s)
@@ -169,7 +171,9 @@ def test_in_a_merge_and_a_split_the_heaviest_part_keeps_the_label():
 
 @pytest.mark.parametrize("half_life", [None, 1.5])
 def test_members_are_the_points_whose_cluster_it_is(half_life):
-    model, live, listed = DenStream(1, half_life, 4, beta=0.4), set(), 0
+    model = DenStream(1, half_life, 4, beta=0.4)
+    live = set()
+    listed = 0
     for ids, points, times_s in mixed_batches(np.random.default_rng(1), 9 * np.eye(2), 1, 40):
         model.delete(ids) if points is None else model.insert(ids, points, times_s)
         live = live - set(ids) if points is None else live | set(ids)

@@ -62,7 +62,8 @@ def test_micro_clusters_and_clusters_equal_the_oracle(space, half_life):
             assert np.abs(summary.centers[part] - center).max() <= precision * epsilon
             assert summary.variances[part] == pytest.approx(radius**2, abs=precision * epsilon**2)
 
-        answer, slots = merged([shard]), shard.table.live_slots()
+        answer = merged([shard])
+        slots = shard.table.live_slots()
         labels = shard.labels(slots, answer, 0)
         found = {
             frozenset(shard.table.ids(slots[labels == cluster.label]).texts())
@@ -80,7 +81,8 @@ def test_a_restored_model_goes_on_to_the_bit(space, half_life, shards):
     """A restore sums the live members afresh, so this also shows that removals leave no residue."""
     metric, density, batches = scenario(space, half_life, seed=2)
     rng = np.random.default_rng(0)
-    steady, stopped = Shard(metric, density, shards), Shard(metric, density, shards)
+    steady = Shard(metric, density, shards)
+    stopped = Shard(metric, density, shards)
     for batch in batches:
         stopped = stopped.restored(rng)
         for shard in (steady, stopped):
@@ -92,7 +94,8 @@ def test_a_restored_model_goes_on_to_the_bit(space, half_life, shards):
 @every_fading
 def test_batching_summaries_and_clock_steps_change_nothing(half_life):
     metric, density, batches = scenario(SPACES[2], half_life, seed=3)
-    quiet, busy = Shard(metric, density), Shard(metric, density)
+    quiet = Shard(metric, density)
+    busy = Shard(metric, density)
     for ids, points, times_s in batches:
         quiet.run((ids, points, times_s))
         if points is None:

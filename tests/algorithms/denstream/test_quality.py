@@ -25,7 +25,8 @@ def shapes_in_noise(seed):
     """An even ring, a disc inside it and a bar beside it. Class 0 is noise."""
     rng = np.random.default_rng(seed)
     points = rng.uniform([-50, -50], [90, 50], (14_000, 2))
-    (x, y), distance = points.T, np.hypot(*points.T)
+    (x, y) = points.T
+    distance = np.hypot(*points.T)
     shapes = [abs(distance - 36) < 6, distance < 16, (abs(x - 66) < 8) & (abs(y) < 42)]
     truth = np.select(shapes, [1, 2, 3])
     kept = (truth > 0) | (rng.random(len(points)) < 0.03)
@@ -42,7 +43,8 @@ def test_shapes_are_told_from_each_other_and_from_noise(shards, seed):
 
 @every_sharding
 def test_a_thin_line_of_noise_seldom_joins_two_shapes_and_few_points_inside_are_noise(shards):
-    rng, scores = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    scores = []
     bars = rng.uniform([0, 0], [60, 24], (2400, 2))
     truth = np.repeat([1, 2, 0], [1200, 1200, 48])
     bars[truth[:2400] == 2, 0] += 80
@@ -56,7 +58,8 @@ def test_a_thin_line_of_noise_seldom_joins_two_shapes_and_few_points_inside_are_
 
 def test_clusters_stay_pure_as_classes_come_and_go():
     """Each class lasts 20 seconds, and takes the place that an earlier one had."""
-    rng, second = np.random.default_rng(0), np.arange(60).repeat(200)
+    rng = np.random.default_rng(0)
+    second = np.arange(60).repeat(200)
     place = rng.integers(3, size=len(second))
     truth = 3 * (second // 20) + place
     points = 100 * rng.random((4, 34))[(place + second // 20) % 4] + rng.normal(size=(12_000, 34))
@@ -85,7 +88,8 @@ def test_suggested_settings_find_the_classes(points, truth):
 
 @pytest.mark.parametrize(("noise", "least"), [(0.7, 0.99), (0.8, 0.95), (1.0, 0.9)])
 def test_suggested_settings_find_topics_among_embeddings(noise, least):
-    rng, metric = np.random.default_rng(0), Metric("cosine", 384)
+    rng = np.random.default_rng(0)
+    metric = Metric("cosine", 384)
     truth = rng.integers(20, size=3000)
     points = rng.normal(size=(20, 384))[truth] + noise * rng.normal(size=(3000, 384))
     density = suggested_density(metric, points, seed=0)

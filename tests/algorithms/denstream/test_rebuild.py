@@ -22,7 +22,8 @@ from algorithms.denstream.offline import link_summaries
 from algorithms.model import Work
 from tests.algorithms.denstream.harness import Shard
 
-GEO, PLANE = Metric("geo"), Metric("euclidean")
+GEO = Metric("geo")
+PLANE = Metric("euclidean")
 
 
 def merged_by_position(shards, memory):
@@ -40,7 +41,8 @@ def clustered(metric, radius, points, order, count=1, memory=None):
     dealt = [order[order % count == index] for index in range(count)]
     for shard, rows in zip(shards, dealt, strict=True):
         shard.insert(rows.tolist(), points[rows])
-    answer, labels = merged_by_position(shards, memory or DenStreamLabels()), np.empty(len(points))
+    answer = merged_by_position(shards, memory or DenStreamLabels())
+    labels = np.empty(len(points))
     for index, (shard, rows) in enumerate(zip(shards, dealt, strict=True)):
         slots = shard.table.slots(checked_ids(rows.tolist()))
         labels[rows] = shard.labels(slots, answer, index)

@@ -6,12 +6,14 @@ from algorithms.denstream import Density
 from algorithms.denstream.density import max_micro_clusters, max_summarized
 from tests.algorithms.denstream.harness import Shard, bits, merged
 
-PLANE, WIDE = Metric("euclidean"), Metric("euclidean", 64)
+PLANE = Metric("euclidean")
+WIDE = Metric("euclidean", 64)
 
 
 def spread_over(shards, rng, points, times_s=0):
     """Insert each point in a random shard, and bring all of them to the one clock."""
-    owners, times_s = rng.integers(len(shards), size=len(points)), np.resize(times_s, len(points))
+    owners = rng.integers(len(shards), size=len(points))
+    times_s = np.resize(times_s, len(points))
     for index, shard in enumerate(shards):
         own = owners == index
         shard.insert(rng.integers(2**62, size=own.sum()).tolist(), points[own], times_s[own])
@@ -26,9 +28,11 @@ def test_a_hotspot_of_twice_the_least_weight_is_found(metric, half_life, min_wei
     for seed in range(5):
         rng = np.random.default_rng(seed)
         shards = [Shard(metric, Density(1, half_life, min_weight), count) for _ in range(count)]
-        size, span_s = 2 * min_weight, 0
+        size = 2 * min_weight
+        span_s = 0
         if half_life:  # The steady rate at which the weight settles at 2μ.
-            size, span_s = round(10 * size * np.log(2)), 10 * half_life
+            size = round(10 * size * np.log(2))
+            span_s = 10 * half_life
         hot = rng.normal(size=(size, metric.width)) * 0.7 / np.sqrt(metric.width)
         points = rng.permutation([*hot, *rng.uniform(100, 1e4, (size, metric.width))])
         spread_over(shards, rng, points, np.linspace(0, span_s, 2 * size))
@@ -63,8 +67,11 @@ def test_a_shard_whose_clock_is_behind_is_faded_to_the_newest():
 
 
 def test_labels_outlive_growth_and_a_restore_of_every_shard():
-    rng, sites = np.random.default_rng(0), np.array([[0, 0], [30, 0], [60, 0]])
-    shards, memory, seen = [Shard(PLANE, Density(1, 60), 4) for _ in range(4)], None, set()
+    rng = np.random.default_rng(0)
+    sites = np.array([[0, 0], [30, 0], [60, 0]])
+    shards = [Shard(PLANE, Density(1, 60), 4) for _ in range(4)]
+    memory = None
+    seen = set()
     for step in range(12):
         sizes = np.roll([40, 80, 400], step)  # The order by weight keeps changing.
         points = sites.repeat(sizes, axis=0) + 0.5 * rng.normal(size=(sizes.sum(), 2))
@@ -88,7 +95,8 @@ def numbers_held(model):
 @pytest.mark.parametrize("metric", [PLANE, Metric("geo"), Metric("cosine", 200)], ids=str)
 def test_a_deleted_point_leaves_no_bit_in_memory(metric, half_life):
     """One secret founds a micro-cluster that outlives it, one joins it, and one stays alone."""
-    radius, states = 5000 if metric.is_geo else 0.05, []
+    radius = 5000 if metric.is_geo else 0.05
+    states = []
     public = 1 + 0.01 * np.random.default_rng(0).random((20, metric.dimensions))
     for seed in (1, 2):
         secrets = 1 + 0.01 * np.random.default_rng(seed).random((3, metric.dimensions))
@@ -107,7 +115,8 @@ def test_a_deleted_point_leaves_no_bit_in_memory(metric, half_life):
 
 
 def test_a_full_shard_drops_its_lightest_alike_in_any_batching_and_after_a_restore():
-    rng, most = np.random.default_rng(0), max_micro_clusters(WIDE)
+    rng = np.random.default_rng(0)
+    most = max_micro_clusters(WIDE)
     points = np.vstack([np.zeros((12, 64)), rng.normal(size=(2 * most, 64))])
     whole, pieced = (Shard(WIDE, Density(0.01, None)) for _ in range(2))
     whole.insert(range(len(points)), points)
@@ -120,7 +129,8 @@ def test_a_full_shard_drops_its_lightest_alike_in_any_batching_and_after_a_resto
 
 
 def test_what_finds_no_room_in_a_summary_or_the_merge_is_counted():
-    rng, count = np.random.default_rng(0), 12
+    rng = np.random.default_rng(0)
+    count = 12
     shards = [Shard(WIDE, Density(0.01, None), count) for _ in range(count)]
     lone = rng.normal(size=(count * max_summarized(WIDE, count) * 5 // 4, 64))
     spread_over(shards, rng, np.vstack([np.zeros((60, 64)), lone]))

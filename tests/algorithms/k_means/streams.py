@@ -27,9 +27,13 @@ class Stream:
     """Numbered points, dealt out to shards, and the merges of their summaries."""
 
     def __init__(self, metric, k, shards=1):
-        self.metric, self.k, self.live = metric, k, {}
+        self.metric = metric
+        self.k = k
+        self.live = {}
         self._shards = [Shard(metric, k) for _ in range(shards)]
-        self._next_id, self.memory, self.cache = 0, KMeansLabels(), None
+        self._next_id = 0
+        self.memory = KMeansLabels()
+        self.cache = None
 
     def insert(self, points):
         ids = range(self._next_id, self._next_id + len(points))
@@ -58,13 +62,15 @@ class Stream:
 
     def labels(self, ids=None):
         """In the last merge, of `ids` or else of all live points."""
-        ids, label_of = list(ids or self.live), {}
+        ids = list(ids or self.live)
+        label_of = {}
         for (shard, own), labels in zip(self._dealt(ids), self._answer.label_of_part, strict=True):
             label_of.update(zip(own, labels[shard.parts(own)], strict=True))
         return np.array([label_of[id_] for id_ in ids])
 
     def _merged(self, memory, rebuilt=False):
-        work, seed = Work(), 2**63 - 1
+        work = Work()
+        seed = 2**63 - 1
         answer = merge_kmeans(
             self.summaries(), self.metric, self.k, seed, memory, work, rebuilt, self.cache
         )

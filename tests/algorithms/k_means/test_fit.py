@@ -18,7 +18,8 @@ def cost_of(points, weights, centers):
 def least_cost(points, weights, k):
     """By trying every partition."""
     members = np.array(list(product(range(k), repeat=len(points))))[:, None] == np.c_[:k]
-    masses, sums = members @ weights, (members * weights) @ points
+    masses = members @ weights
+    sums = (members * weights) @ points
     explained = (sums**2).sum(axis=2) / np.maximum(masses, 1e-300)
     return weights @ (points**2).sum(axis=1) - explained.sum(axis=1).max()
 
@@ -44,7 +45,8 @@ def small_problem(seed, size=8):
 def test_labels_are_the_nearest_centres_and_add_up_to_the_cost(metric, method):
     for seed in range(6):
         rng = np.random.default_rng(seed)
-        points, weights = awkward_points(rng, metric, 60), rng.integers(0, 4, 60)
+        points = awkward_points(rng, metric, 60)
+        weights = rng.integers(0, 4, 60)
         fit = kmeans(points, 5, weights, seed, metric=metric.name, method=method)
         vectors, centers = (metric.vectors(each).astype(float) for each in (points, fit.centers))
         squares = squares_between(vectors, centers) * metric.scale**2
@@ -61,15 +63,18 @@ def test_labels_are_the_nearest_centres_and_add_up_to_the_cost(metric, method):
 @pytest.mark.parametrize("seed", range(4))
 def test_lloyd_takes_the_textbook_steps(seed, dimensions):
     rng = np.random.default_rng(seed)
-    points, weights = rng.normal(size=(400, dimensions)), rng.uniform(0.1, 5, 400)
+    points = rng.normal(size=(400, dimensions))
+    weights = rng.uniform(0.1, 5, 400)
     fit = kmeans(points, 12, weights, method="lloyd", initial=points[:12])
     np.testing.assert_allclose(fit.centers, plain_lloyd(points, weights, points[:12]), atol=1e-6)
 
 
 @pytest.mark.parametrize("y", [10, 1000])
 def test_swaps_escape_the_line_on_which_lloyd_is_arbitrarily_bad(y):
-    x, z = 1, 2 * y
-    line, trap = [[0], [y], [y + z], [y + z + x]], [[y / 2], [y + z], [y + z + x]]
+    x = 1
+    z = 2 * y
+    line = [[0], [y], [y + z], [y + z + x]]
+    trap = [[y / 2], [y + z], [y + z + x]]
     costs = {method: kmeans(line, 3, method=method, initial=trap).cost for method in METHODS}
     # Swaps alone keep their centres on points.
     assert costs == {"lloyd": y**2 / 2, "swap": x**2, "hybrid": x**2 / 2, "stable": x**2 / 2}
@@ -89,7 +94,8 @@ def test_no_swap_improves_a_stable_answer_and_its_bound_holds(seed, swap_size):
 
 
 def test_a_double_swap_escapes_where_no_single_one_does():
-    corners, trap = [[0, 0], [0, 1], [1.2, 0], [1.2, 1]], [[0.6, 0], [0.6, 1]]
+    corners = [[0, 0], [0, 1], [1.2, 0], [1.2, 1]]
+    trap = [[0.6, 0], [0.6, 1]]
     points = np.concatenate([corners, [[0, 0.5], [1.2, 0.5]]])
     weights = [1, 1, 1, 1, 1e-9, 1e-9]
     single, double = (
@@ -126,7 +132,8 @@ def unbalanced_blobs(rng):
 @pytest.mark.parametrize("make", [grid_of_blobs, unbalanced_blobs])
 def test_the_default_matches_lloyd_from_the_true_means_and_scikit_learn(make):
     points, truth = make(np.random.default_rng(1))
-    means, ones = np.array([points[truth == i].mean(axis=0) for i in set(truth)]), truth * 0 + 1
+    means = np.array([points[truth == i].mean(axis=0) for i in set(truth)])
+    ones = truth * 0 + 1
     planted = cost_of(points, ones, plain_lloyd(points, ones, means))
     theirs = KMeans(len(means), n_init=10, random_state=0).fit(points).inertia_
     costs = [kmeans(points, len(means), seed=seed).cost for seed in range(10)]
@@ -135,7 +142,8 @@ def test_the_default_matches_lloyd_from_the_true_means_and_scikit_learn(make):
 
 def test_a_weight_counts_as_repeats_of_its_point():
     rng = np.random.default_rng(2)
-    (points, _), weights = blobs(rng, 20 * np.eye(4), 80, spread=1), rng.integers(0, 5, 80)
+    (points, _) = blobs(rng, 20 * np.eye(4), 80, spread=1)
+    weights = rng.integers(0, 5, 80)
     repeated = kmeans(np.repeat(points, weights, axis=0), 4)
     for unit in (1e-200, 1, 1e200):
         assert kmeans(points, 4, weights * unit).cost / unit == pytest.approx(repeated.cost)
@@ -160,8 +168,10 @@ def test_spherical_centres_lie_on_the_sphere():
 
 
 def test_a_seed_gives_one_answer_and_inputs_stay_as_they_were():
-    points, weights = np.random.default_rng(4).random((500, 3)), np.ones(500)
-    points.flags.writeable = weights.flags.writeable = False
+    points = np.random.default_rng(4).random((500, 3))
+    weights = np.ones(500)
+    points.flags.writeable = False
+    weights.flags.writeable = False
     first, again, other = (kmeans(points, 30, weights, seed).centers for seed in (7, 7, 8))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)

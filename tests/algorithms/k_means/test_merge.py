@@ -10,19 +10,24 @@ from algorithms.k_means import AssignmentCache, KMeansLabels
 from algorithms.k_means.merge import REDRAW_GAIN
 from tests.algorithms.k_means.streams import METRICS, Stream, awkward_points, blobs
 
-GEO, PLANE, EMBEDDINGS = Metric("geo"), Metric("euclidean", 2), Metric("cosine", 384)
+GEO = Metric("geo")
+PLANE = Metric("euclidean", 2)
+EMBEDDINGS = Metric("cosine", 384)
 
 
 def towns(rng, size):
     """Places of very unequal size and spread, on both sides of the antimeridian, and strays."""
     town = rng.zipf(1.4, size) % 60
-    centers, spreads = rng.normal([180, 10], [12, 8], (60, 2)), rng.lognormal(-1, 1, (60, 1))
+    centers = rng.normal([180, 10], [12, 8], (60, 2))
+    spreads = rng.lognormal(-1, 1, (60, 1))
     places = centers[town] + spreads[town] * rng.standard_t(4, (size, 2))
     return np.column_stack([(places[:, 0] + 180) % 360 - 180, places[:, 1].clip(-90, 90)])
 
 
 def assert_one_partition_around_its_means(stream):
-    metric, answer, labels = stream.metric, stream.merge(), stream.labels()
+    metric = stream.metric
+    answer = stream.merge()
+    labels = stream.labels()
     vectors = metric.vectors(metric.checked(list(stream.live.values())).values).astype(float)
     assert (np.diff(answer.labels) > 0).all()
     assert answer.sizes.tolist() == [np.sum(labels == label) for label in answer.labels]
@@ -45,7 +50,8 @@ def assert_one_partition_around_its_means(stream):
 @pytest.mark.parametrize("shards", [1, 5])
 @pytest.mark.parametrize("metric", METRICS, ids=str)
 def test_sizes_cost_and_labels_describe_the_live_points(metric, shards):
-    rng, stream = np.random.default_rng(shards), Stream(metric, k=6, shards=shards)
+    rng = np.random.default_rng(shards)
+    stream = Stream(metric, k=6, shards=shards)
     for _ in range(6):
         ids = stream.insert(awkward_points(rng, metric, rng.choice([2, 40, 900])))
         assert_one_partition_around_its_means(stream)
@@ -65,7 +71,8 @@ def test_a_position_in_many_shards_gets_one_centre(metric):
 
 @pytest.mark.parametrize("shards", [1, 12])
 def test_geo_cost_is_near_that_of_scikit_learn_on_all_points(shards):
-    points, stream = towns(np.random.default_rng(0), 20_000), Stream(GEO, k=20, shards=shards)
+    points = towns(np.random.default_rng(0), 20_000)
+    stream = Stream(GEO, k=20, shards=shards)
     stream.insert(points)
     theirs = KMeans(20, n_init=10, random_state=0).fit(GEO.vectors(points)).inertia_
     assert stream.merge().cost <= 1.02 * theirs * GEO.scale**2
@@ -74,17 +81,20 @@ def test_geo_cost_is_near_that_of_scikit_learn_on_all_points(shards):
 @pytest.mark.parametrize("shards", [1, 12])
 @pytest.mark.parametrize("seed", range(2))
 def test_planted_clusters_of_embeddings_are_all_found(seed, shards):
-    rng, stream = np.random.default_rng(seed), Stream(EMBEDDINGS, k=20, shards=shards)
+    rng = np.random.default_rng(seed)
+    stream = Stream(EMBEDDINGS, k=20, shards=shards)
     points, truth = blobs(rng, rng.normal(size=(20, 384)), 6000, spread=1)
     stream.insert(points)
-    answer, labels = stream.merge(), stream.labels()
+    answer = stream.merge()
+    labels = stream.labels()
     assert len(set(zip(truth, labels, strict=True))) == len(set(labels)) == 20
     np.testing.assert_allclose(np.linalg.norm(answer.centers, axis=1), 1)
 
 
 @pytest.mark.parametrize("metric", [GEO, PLANE, Metric("euclidean", 5), EMBEDDINGS], ids=str)
 def test_a_deleted_point_that_was_a_centre_is_in_nothing_that_is_stored(metric):
-    rng, stream = np.random.default_rng(1), Stream(metric, k=4, shards=2)
+    rng = np.random.default_rng(1)
+    stream = Stream(metric, k=4, shards=2)
     stream.insert(rng.normal(5, 0.1, (300, metric.dimensions)))
     secret = rng.uniform(-80, -60, (1, metric.dimensions))
     ids = stream.insert(secret)
@@ -114,9 +124,11 @@ def test_without_points_only_the_next_label_is_remembered():
 
 @pytest.mark.parametrize("shards", [1, 3])
 def test_a_sliding_window_keeps_its_labels_and_stays_near_a_search_from_scratch(shards):
-    rng, stream = np.random.default_rng(3), Stream(PLANE, k=12, shards=shards)
+    rng = np.random.default_rng(3)
+    stream = Stream(PLANE, k=12, shards=shards)
     ids = stream.insert(rng.random((5000, 2)))  # Even ground has many optima of about one cost.
-    redrawn, before = 0, stream.merge()
+    redrawn = 0
+    before = stream.merge()
     for step in range(20):
         stream.delete(ids[5 * step : 5 * step + 5])
         stream.insert(rng.random((5, 2)))
@@ -130,10 +142,12 @@ def test_a_sliding_window_keeps_its_labels_and_stays_near_a_search_from_scratch(
 
 @pytest.mark.parametrize("metric", [GEO, Metric("euclidean", 8), EMBEDDINGS], ids=str)
 def test_merging_the_same_cells_again_changes_nothing(metric):
-    rng, stream = np.random.default_rng(4), Stream(metric, k=10, shards=3)
+    rng = np.random.default_rng(4)
+    stream = Stream(metric, k=10, shards=3)
     for _ in range(3):
         stream.insert(rng.normal(size=(1500, metric.dimensions)))
-        first, labels = stream.merge(), stream.labels()
+        first = stream.merge()
+        labels = stream.labels()
         again = stream.merge()
         assert (again.centers.tobytes(), again.cost) == (first.centers.tobytes(), first.cost)
         assert list(map(bytes, astuple(again.memory))) == list(map(bytes, astuple(first.memory)))
@@ -142,10 +156,12 @@ def test_merging_the_same_cells_again_changes_nothing(metric):
 
 @pytest.mark.parametrize("metric", [PLANE, EMBEDDINGS], ids=str)
 def test_a_new_cluster_never_takes_the_label_of_one_that_is_gone(metric):
-    rng, stream = np.random.default_rng(5), Stream(metric, k=2)
+    rng = np.random.default_rng(5)
+    stream = Stream(metric, k=2)
     axes = np.array([[0, 0], [50, 0], [100, 0]]) if metric == PLANE else rng.normal(size=(3, 384))
     points, truth = blobs(rng, axes, 900, spread=1)
-    staying, leaving = stream.insert(points[truth == 0]), stream.insert(points[truth == 1])
+    staying = stream.insert(points[truth == 0])
+    leaving = stream.insert(points[truth == 1])
     stream.merge()
     kept = set(stream.labels(staying))
     stream.delete(leaving)
@@ -156,7 +172,8 @@ def test_a_new_cluster_never_takes_the_label_of_one_that_is_gone(metric):
 
 def test_the_heaviest_part_keeps_the_label_in_a_merge_and_in_a_split():
     stream = Stream(PLANE, k=2)
-    light, heavy = stream.insert([[0, 0]] * 10), stream.insert([[1, 0]] * 30)
+    light = stream.insert([[0, 0]] * 10)
+    heavy = stream.insert([[1, 0]] * 30)
     stream.merge()
     label = stream.labels(heavy)[0]
     far = stream.insert([[500, 0]] * 20)
@@ -192,9 +209,11 @@ def test_a_rebuilt_answer_is_the_same_after_any_history(metric):
         clusters = zip(map(bytes, answer.centers), answer.sizes.tolist(), strict=True)
         return sorted(clusters), answer.cost
 
-    rng, size = np.random.default_rng(0), 1004
+    rng = np.random.default_rng(0)
+    size = 1004
     points = towns(rng, size) if metric.is_geo else rng.normal(size=(size, 200))
-    plain, busy = Stream(metric, 8, shards=2), Stream(metric, 8, shards=2)
+    plain = Stream(metric, 8, shards=2)
+    busy = Stream(metric, 8, shards=2)
     plain.insert(points[:1000])
     busy.insert(points[:1000])
     deleted = busy.insert(points[1000:])
@@ -211,11 +230,13 @@ def test_a_rebuilt_answer_is_the_same_after_any_history(metric):
 
 @pytest.mark.parametrize("metric", [PLANE, EMBEDDINGS], ids=str)
 def test_a_small_change_is_followed_with_a_fraction_of_the_work_of_a_search(metric):
-    rng, stream = np.random.default_rng(7), Stream(metric, k=30, shards=2)
+    rng = np.random.default_rng(7)
+    stream = Stream(metric, k=30, shards=2)
     points, _ = blobs(rng, rng.normal(size=(60, metric.dimensions)), 3020, spread=0.5)
     stream.insert(points[20:])
     stream.merge()
-    search, works = stream.work, []
+    search = stream.work
+    works = []
     for point in points[:20]:
         stream.insert([point])
         stream.merge()
@@ -225,7 +246,8 @@ def test_a_small_change_is_followed_with_a_fraction_of_the_work_of_a_search(metr
 
 @pytest.mark.parametrize("metric", [PLANE, Metric("euclidean", 20)], ids=str)
 def test_a_cluster_that_arrives_one_point_at_a_time_gets_a_centre(metric):
-    rng, stream = np.random.default_rng(8), Stream(metric, k=3)
+    rng = np.random.default_rng(8)
+    stream = Stream(metric, k=3)
     axes = np.eye(2, metric.dimensions)
     stream.insert(blobs(rng, np.array([[0, 0], [6, 0], [100, 0]]) @ axes, 3000, spread=1)[0])
     stream.merge()
@@ -248,7 +270,8 @@ def test_a_memory_without_sizes_and_costs_keeps_its_labels():
 def test_few_places_cost_less_than_with_scikit_learn():
     ratios = []
     for seed in range(5):
-        points, stream = towns(np.random.default_rng(seed), 100), Stream(GEO, k=20)
+        points = towns(np.random.default_rng(seed), 100)
+        stream = Stream(GEO, k=20)
         stream.insert(points)
         theirs = KMeans(20, n_init=10, random_state=0).fit(GEO.vectors(points)).inertia_
         ratios.append(stream.merge().cost / GEO.scale**2 / theirs)
@@ -261,7 +284,9 @@ def test_overlapping_topics_cost_about_as_much_as_with_scikit_learn(copies, most
     def cost_with(centers):
         return (2 - 2 * (vectors @ centers.T).max(axis=1)).sum()
 
-    rng, metric, k = np.random.default_rng(10), Metric("cosine", 48), 30
+    rng = np.random.default_rng(10)
+    metric = Metric("cosine", 48)
+    k = 30
     points, _ = blobs(rng, rng.normal(size=(k, 48)), 600, spread=1.2)
     points = np.repeat(points / np.sqrt(1 + np.arange(48)), copies, axis=0)
     vectors = metric.vectors(points + rng.normal(0, 0.05, points.shape))
@@ -269,12 +294,14 @@ def test_overlapping_topics_cost_about_as_much_as_with_scikit_learn(copies, most
     for shards in (1, 8):
         stream = Stream(metric, k, shards)
         stream.insert(vectors)
-        answer, limit = stream.merge(), most * cost_with(metric.coordinates(means))
+        answer = stream.merge()
+        limit = most * cost_with(metric.coordinates(means))
         assert cost_with(answer.centers) <= answer.cost * (1 + 1e-5) <= limit
 
 
 def test_a_thousand_means_of_embeddings_are_found():
-    rng, stream = np.random.default_rng(11), Stream(Metric("cosine", 64), k=1000, shards=2)
+    rng = np.random.default_rng(11)
+    stream = Stream(Metric("cosine", 64), k=1000, shards=2)
     points, truth = blobs(rng, rng.normal(size=(1000, 64)), 2000, spread=0.3)
     stream.insert(points)
     assert len(stream.merge().labels) == 1000
@@ -283,8 +310,11 @@ def test_a_thousand_means_of_embeddings_are_found():
 
 @pytest.mark.parametrize("metric", [Metric("euclidean", 20), Metric("cosine", 40)], ids=str)
 def test_a_cache_saves_work_and_changes_no_bit(metric):
-    rng, plain, cached = np.random.default_rng(12), Stream(metric, 30, 6), Stream(metric, 30, 6)
-    cached.cache, savings = AssignmentCache(), []
+    rng = np.random.default_rng(12)
+    plain = Stream(metric, 30, 6)
+    cached = Stream(metric, 30, 6)
+    cached.cache = AssignmentCache()
+    savings = []
     for size in (900, 1, 1, 1, 200, 1, 1):
         points = rng.integers(1, 3, (size, metric.dimensions))  # Many distances are equal.
         for stream in (plain, cached):

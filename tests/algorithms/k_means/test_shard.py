@@ -17,11 +17,14 @@ def summary_bytes(shard):
 def histories(metric, seed, steps=40):
     """A shard and its live points by id, now and then in a random history."""
     rng = np.random.default_rng(seed)
-    shard, live = Shard(metric, k=2), {}
+    shard = Shard(metric, k=2)
+    live = {}
     for _ in range(steps):
-        size, action = rng.choice([1, 5, 60, 900]), rng.random()
+        size = rng.choice([1, 5, 60, 900])
+        action = rng.random()
         if action < 0.55:
-            ids, points = rng.integers(0, 3000, size).tolist(), awkward_points(rng, metric, size)
+            ids = rng.integers(0, 3000, size).tolist()
+            points = awkward_points(rng, metric, size)
             shard.insert(ids, points)
             live.update(zip(ids, points, strict=True))
         else:
@@ -42,7 +45,8 @@ def few_or_many_cells(request, monkeypatch):
 @pytest.mark.parametrize("metric", METRICS, ids=str)
 def test_history_leaves_no_mark_on_a_summary(metric, few_or_many_cells):
     for shard, live in histories(metric, seed=few_or_many_cells):
-        restored, ids = Shard(metric, k=2), sorted(live)
+        restored = Shard(metric, k=2)
+        ids = sorted(live)
         restored.insert(ids, [live[id_] for id_ in ids])
         assert summary_bytes(shard) == summary_bytes(restored)
         assert (shard.parts(ids) == restored.parts(ids)).all()
@@ -51,8 +55,10 @@ def test_history_leaves_no_mark_on_a_summary(metric, few_or_many_cells):
 @pytest.mark.parametrize("metric", METRICS, ids=str)
 def test_cells_describe_their_members(metric):
     for shard, _ in histories(metric, seed=1):
-        summary, slots = shard.model.summarize(), shard.table.live_slots()
-        parts, cells = shard.model.parts(slots), len(summary.counts)
+        summary = shard.model.summarize()
+        slots = shard.table.live_slots()
+        parts = shard.model.parts(slots)
+        cells = len(summary.counts)
         assert np.array_equal(np.bincount(parts, minlength=cells), summary.counts)
         assert summary.counts.all()
         vectors = shard.table.store.vectors[slots].astype(np.float64)

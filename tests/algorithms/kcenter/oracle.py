@@ -43,7 +43,9 @@ def distances(metric, first, second):
 
 def check_certificate(system, answer):
     """All that an answer promises, by brute force on the points as they were given."""
-    metric, live, k = system.metric, system.live, system.k
+    metric = system.metric
+    live = system.live
+    k = system.k
     assert answer.center_ids == sorted(set(answer.center_ids))
     assert answer.sizes.sum() + answer.outliers == len(live)
     if not live:

@@ -11,8 +11,13 @@ class Sharded:
     """Shards and a merge, as the worker has them, beside a dict of the live points."""
 
     def __init__(self, metric, k, epsilon=0.1, shards=1, seed=0, outliers=0):
-        self.outliers, self.cache, self.work = outliers, DistanceCache(), Work()
-        self.metric, self.k, self.epsilon, self.live = metric, k, epsilon, {}
+        self.outliers = outliers
+        self.cache = DistanceCache()
+        self.work = Work()
+        self.metric = metric
+        self.k = k
+        self.epsilon = epsilon
+        self.live = {}
         self.tables = [PointTable(metric, seed) for _ in range(shards)]
         self.models = [KCenterShard(table, k, epsilon, shards, outliers) for table in self.tables]
 

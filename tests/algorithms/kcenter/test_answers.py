@@ -7,7 +7,8 @@ from algorithms.core.metric import Metric
 from tests.algorithms.kcenter.oracle import check_certificate, distances, fingerprint
 from tests.algorithms.kcenter.streams import Sharded, churn, draw_points, rebuilt
 
-GEO, PLANE = Metric("geo"), Metric("euclidean", 2)
+GEO = Metric("geo")
+PLANE = Metric("euclidean", 2)
 CASES = [
     (GEO, "spread", 12_000),
     (GEO, "clumped", 12_000),
@@ -103,7 +104,8 @@ def test_poles_and_the_antimeridian_are_one_position_each():
 def test_opposite_directions(dimensions, noise):
     rng = np.random.default_rng(6)
     for _ in range(10):
-        system, direction = Sharded(Metric("cosine", dimensions), k=1), rng.normal(size=dimensions)
+        system = Sharded(Metric("cosine", dimensions), k=1)
+        direction = rng.normal(size=dimensions)
         points = [direction, -direction + noise * rng.normal(size=dimensions)]
         system.insert(["0", "1"], points)
         check_certificate(system, system.answer())

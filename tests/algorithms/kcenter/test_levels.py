@@ -10,7 +10,8 @@ from algorithms.model import Work
 from tests.algorithms.kcenter.oracle import distances, greedy_centers
 from tests.algorithms.kcenter.streams import churn
 
-GEO, PLANE = Metric("geo"), Metric("euclidean", 2)
+GEO = Metric("geo")
+PLANE = Metric("euclidean", 2)
 CASES = [
     (GEO, "clumped", 1.0),
     (GEO, "edges", 1.0),
@@ -30,7 +31,8 @@ class Watched:
     """One table, whose changes are kept for the levels that a test makes."""
 
     def __init__(self, metric):
-        self.metric, self.given = metric, {}
+        self.metric = metric
+        self.given = {}
         self.table = PointTable(metric, seed=0)
         self.log = SlotLog(self.table)
 
@@ -59,7 +61,8 @@ class Watched:
 
 def churned(metric, shape, scale, seed):
     """Yields the same table after each of many changes."""
-    rng, watched = np.random.default_rng(seed), Watched(metric)
+    rng = np.random.default_rng(seed)
+    watched = Watched(metric)
     while len(watched.table) < 100:
         churn(rng, watched, shape, 400, scale)
     for _ in range(12):
@@ -77,7 +80,8 @@ def to_outranking(squares, centers):
 
 def check_cells(cells, watched, slots, squares, centers):
     """Each point is with the nearest centre whose square is finite, the first if they tie."""
-    numbers, points = cells.numbers(), watched.log.points
+    numbers = cells.numbers()
+    points = watched.log.points
     nearest = squares.argmin(axis=1)
     assert cells.centers(numbers).tolist() == slots[centers].tolist()
     assert cells.owners(slots).tolist() == numbers[nearest].tolist()
@@ -91,7 +95,9 @@ def check_cells(cells, watched, slots, squares, centers):
 @pytest.mark.parametrize(("capacity", "is_net"), [(1, False), (6, False), (6, True), (60, True)])
 @pytest.mark.parametrize(("metric", "shape", "scale"), CASES, ids=str)
 def test_each_level_equals_the_greedy_pass_by_rank(metric, shape, scale, capacity, is_net):
-    search, thresholds, outcomes = None, [], set()
+    search = None
+    thresholds = []
+    outcomes = set()
     for rng, watched in churned(metric, shape, scale, capacity):
         slots, squares = watched.ranked()
         if search is None:
@@ -100,7 +106,8 @@ def test_each_level_equals_the_greedy_pass_by_rank(metric, shape, scale, capacit
             shares = [0, 0.01, 0.05, 0.2, 0.6, 1]
             thresholds = [*np.sqrt(np.quantile(squares, shares, method="lower")).tolist(), 1e12]
         for threshold in rng.choice(thresholds, 5).tolist():
-            level, limit = search.level(threshold), threshold * threshold
+            level = search.level(threshold)
+            limit = threshold * threshold
             centers = greedy_centers(range(len(slots)), squares, limit)
             assert level.first_centers().tolist() == slots[centers[: capacity + 1]].tolist()
             assert level.has_failed == (len(centers) > capacity)
@@ -146,12 +153,14 @@ def test_the_search_finds_the_lowest_octave_that_holds(metric, shape, scale):
 
 @pytest.mark.parametrize(("metric", "shape", "scale"), CASES, ids=str)
 def test_a_voronoi_partition_follows_its_centres(metric, shape, scale):
-    voronoi, position = None, 0
+    voronoi = None
+    position = 0
     for rng, watched in churned(metric, shape, scale, 2):
         slots, squares = watched.ranked()
         log = watched.log
         if voronoi is None:
-            voronoi, position = VoronoiCells(3 * np.sqrt(squares.max()), 6, Work()), log.end
+            voronoi = VoronoiCells(3 * np.sqrt(squares.max()), 6, Work())
+            position = log.end
         distinct = greedy_centers(range(len(slots)), squares, 0)[:8]
         centers = sorted(rng.permutation(distinct)[:6].tolist())
         voronoi.catch_up(watched.table, log.points, log.since(position), slots[centers])
@@ -161,8 +170,10 @@ def test_a_voronoi_partition_follows_its_centres(metric, shape, scale):
 
 
 def test_points_that_keep_moving_within_few_cells_keep_their_radii_exact():
-    rng, watched = np.random.default_rng(3), Watched(PLANE)
-    search, ids = LevelSearch(watched.log, 30, True, Work()), np.arange(500).astype(str)
+    rng = np.random.default_rng(3)
+    watched = Watched(PLANE)
+    search = LevelSearch(watched.log, 30, True, Work())
+    ids = np.arange(500).astype(str)
     for turn in range(60):
         moved = ids if turn == 0 else rng.choice(ids, 100)
         watched.insert(moved, rng.normal(size=(len(moved), 2)))

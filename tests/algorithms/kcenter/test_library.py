@@ -18,7 +18,8 @@ def test_members_and_cluster_of_describe_the_answer(metric):
     model.insert(range(900), points)
     model.solution()
     model.delete(range(0, 900, 3))
-    answer, seen = model.solution(), []
+    answer = model.solution()
+    seen = []
     for center, size, radius in zip(answer.center_ids, answer.sizes, answer.radii, strict=True):
         members = model.members(center)
         assert len(members) == size
@@ -33,7 +34,8 @@ def test_members_and_cluster_of_describe_the_answer(metric):
 def test_queries_on_a_current_answer_measure_nothing():
     model = KCenter(k=5)
     model.insert(range(20_000), np.random.default_rng(1).normal(size=(20_000, 2)))
-    answer, before = model.solution(), model.work.distance_evaluations
+    answer = model.solution()
+    before = model.work.distance_evaluations
     model.delete(["never inserted"])
     model.members(model.cluster_of(7))
     assert model.solution() is answer
@@ -43,14 +45,16 @@ def test_queries_on_a_current_answer_measure_nothing():
 def test_an_answer_after_every_update_equals_that_of_a_new_model():
     """Most of these answers are reused, which must not show."""
     rng = np.random.default_rng(2)
-    points, model = rng.normal(size=(30_200, 2)), KCenter(k=4)
+    points = rng.normal(size=(30_200, 2))
+    model = KCenter(k=4)
     model.insert(range(30_000), points[:30_000])
     for step in range(200):
         model.insert([30_000 + step], points[[30_000 + step]])
         model.delete([step])
         answer = model.solution()
         if step % 20 == 19:
-            fresh, rows = KCenter(k=4), rng.permutation(np.arange(step + 1, step + 30_001))
+            fresh = KCenter(k=4)
+            rows = rng.permutation(np.arange(step + 1, step + 30_001))
             fresh.insert(rows, points[rows])
             assert fingerprint(answer) == fingerprint(fresh.solution())
             assert model.members(step + 1) == fresh.members(step + 1)
@@ -62,7 +66,8 @@ def test_an_answer_after_every_update_equals_that_of_a_new_model():
     ids=str,
 )
 def test_an_unrefined_answer_after_every_update_equals_that_of_a_new_model(metric, outliers):
-    rng, model = np.random.default_rng(4), KCenter(3, metric=metric.name, outliers=outliers)
+    rng = np.random.default_rng(4)
+    model = KCenter(3, metric=metric.name, outliers=outliers)
     points = draw_points(rng, metric, "spread", 900)
     model.insert(range(600), points[:600])
     for step in range(60 if outliers else 200):
@@ -82,7 +87,8 @@ def test_an_unrefined_answer_after_every_update_equals_that_of_a_new_model(metri
 
 
 def test_labels_name_the_nearest_centre():
-    metric, points = Metric("euclidean", 10), np.random.default_rng(5).normal(size=(2000, 10))
+    metric = Metric("euclidean", 10)
+    points = np.random.default_rng(5).normal(size=(2000, 10))
     model = KCenter(k=6).fit(points)
     nearest = distances(metric, points, model.solution().centers).argmin(axis=1)
     assert model.labels_.tolist() == model.predict(points).tolist() == nearest.tolist()
@@ -97,9 +103,11 @@ def test_a_centre_that_is_replaced_is_published_where_it_now_is():
 
 
 def test_work_for_an_update_does_not_grow_with_the_live_points():
-    rng, costs = np.random.default_rng(3), []
+    rng = np.random.default_rng(3)
+    costs = []
     for size in (30_000, 300_000):
-        points, model = rng.random((size + 40_000, 2)), KCenter()
+        points = rng.random((size + 40_000, 2))
+        model = KCenter()
         model.insert(range(size), points[:size])
         model.solution()
         before = model.work.distance_evaluations

@@ -34,7 +34,8 @@ def city(count, glitches):
 def test_answers_are_certified_and_keep_no_trace_of_history(
     metric, shape, ids, k, shards, outliers
 ):
-    rng, system = np.random.default_rng(k), Sharded(metric, k, 0.05, shards, outliers=outliers)
+    rng = np.random.default_rng(k)
+    system = Sharded(metric, k, 0.05, shards, outliers=outliers)
     check_certificate(system, system.answer())
     system.insert([str(number) for number in range(ids)], draw_points(rng, metric, shape, ids))
     for _ in range(6):

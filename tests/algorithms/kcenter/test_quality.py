@@ -22,8 +22,10 @@ pytestmark = pytest.mark.quality
 def optimum(points, k):
     """The least distance at which an integer program can cover the points with k of them."""
     table = cdist(points, points)
-    radii, ones = np.unique(table), np.ones(len(points))
-    low, high = 0, len(radii) - 1
+    radii = np.unique(table)
+    ones = np.ones(len(points))
+    low = 0
+    high = len(radii) - 1
     while low < high:
         middle = (low + high) // 2
         cover = LinearConstraint(table <= radii[middle], lb=1)
@@ -52,7 +54,8 @@ def test_leaving_out_a_hundredth_of_a_city_shrinks_its_radius_to_that_of_the_res
 
 
 def test_radii_are_near_the_optimum():
-    rng, excesses = np.random.default_rng(1), []
+    rng = np.random.default_rng(1)
+    excesses = []
     for k in (5, 10, 20, 40):
         points = rng.random((150, 2))
         answer, true_radius, _ = kcenter.solve(Metric("euclidean"), points, k)
@@ -79,7 +82,8 @@ def test_growing_trips_keep_the_ratio():
 
 
 def test_the_farthest_first_baseline_takes_the_farthest_each_time():
-    points, chosen = np.random.default_rng(3).normal(size=(2500, 3)), [5]
+    points = np.random.default_rng(3).normal(size=(2500, 3))
+    chosen = [5]
     for _ in range(7):
         chosen.append(cdist(points, points[chosen]).min(axis=1).argmax())
     centers, radius = farthest_first(points, 8, 5)
@@ -89,7 +93,10 @@ def test_the_farthest_first_baseline_takes_the_farthest_each_time():
 
 def test_the_sliding_baselines_keep_their_published_bounds():
     stream = np.random.default_rng(4).normal(size=(400, 3)).cumsum(axis=0)
-    window, k, step, ends = 50, 3, 1.05, np.arange(100, 401, 50)
+    window = 50
+    k = 3
+    step = 1.05
+    ends = np.arange(100, 401, 50)
     reaches = 0.1 * step ** np.arange(160)
     eager = EagerLevels.around(stream[:window], reaches, k)
     for end, rival in zip(ends, sliding_centers(stream, window, k, reaches, ends), strict=True):

@@ -13,8 +13,10 @@ from tests.algorithms.kcenter.streams import Sharded, random_trips
 @pytest.mark.parametrize("shards", [1, 3])
 @pytest.mark.parametrize("name", ["hausdorff", "geo-hausdorff"])
 def test_trips_grow_are_replaced_and_are_deleted(name, shards):
-    rng, metric = np.random.default_rng(0), Metric(name)
-    trips, lengths = random_trips(rng, 90), np.zeros(90, int)
+    rng = np.random.default_rng(0)
+    metric = Metric(name)
+    trips = random_trips(rng, 90)
+    lengths = np.zeros(90, int)
     system = Sharded(metric, k=4, shards=shards)
     for _ in range(40):
         moving = rng.permutation(90)[:30]
@@ -23,7 +25,8 @@ def test_trips_grow_are_replaced_and_are_deleted(name, shards):
         answer = system.answer()
         check_certificate(system, answer)
         replaced, deleted = map(int, rng.choice(answer.center_ids, 2, replace=False))
-        trips[replaced], lengths[deleted] = random_trips(rng, 1)[0], 0
+        trips[replaced] = random_trips(rng, 1)[0]
+        lengths[deleted] = 0
         system.delete([str(deleted)])
     fresh = Sharded(metric, k=4, shards=shards)
     fresh.insert(list(system.live), list(system.live.values()))
@@ -55,7 +58,8 @@ def test_the_distance_of_long_trips_is_scipys(dimensions):
 
 @pytest.mark.parametrize("shards", [1, 3])
 def test_no_distance_between_unchanged_trips_is_computed_twice(shards):
-    rng, system = np.random.default_rng(2), Sharded(Metric("geo-hausdorff"), k=5, shards=shards)
+    rng = np.random.default_rng(2)
+    system = Sharded(Metric("geo-hausdorff"), k=5, shards=shards)
     system.insert([str(number) for number in range(40)], random_trips(rng, 40))
     for step in range(30):
         system.insert([str(step)], random_trips(rng, 1))
@@ -64,7 +68,8 @@ def test_no_distance_between_unchanged_trips_is_computed_twice(shards):
 
 
 def test_the_cache_keeps_nothing_of_a_removed_trip():
-    trips, system = random_trips(np.random.default_rng(3), 4), Sharded(Metric("hausdorff"), k=3)
+    trips = random_trips(np.random.default_rng(3), 4)
+    system = Sharded(Metric("hausdorff"), k=3)
     system.insert(list("0123"), trips)
     system.answer()
     gap = max(directed_hausdorff(*trips[:2])[0], directed_hausdorff(*trips[1::-1])[0])

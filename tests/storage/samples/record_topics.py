@@ -24,7 +24,8 @@ IN_LOG = [*scattered(40, seed=9, prefix="late"), delete("p3"), forget(subject="p
 
 
 def record(fleet, checkout):
-    fleet.input, fleet.inputs = INPUT, []
+    fleet.input = INPUT
+    fleet.inputs = []
     fleet.create_input(1)
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in fleet.settings.items()]
     routed = [Partition(fleet.names.routed, shard) for shard in range(2)]

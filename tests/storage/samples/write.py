@@ -31,7 +31,8 @@ def rig_for(metric):
 
 
 def sample(metric):
-    rig, point = rig_for(metric), SPACES[metric][1]
+    rig = rig_for(metric)
+    point = SPACES[metric][1]
     numbers = {"a": 1, "b": 2, "c": 3, "far": 90}
     rig.read(*(insert(id_, point(n), subject=f"of-{id_}", ts=10**9) for id_, n in numbers.items()))
     rig.publish()

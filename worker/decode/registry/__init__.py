@@ -15,7 +15,8 @@ from worker.decode.reasons import DecodeError
 from worker.errors import ShoalError, UsageError
 
 TIMEOUT_S = 2.0
-FIRST_RETRY_S, LAST_RETRY_S = 0.25, 5.0
+FIRST_RETRY_S = 0.25
+LAST_RETRY_S = 5.0
 UNKNOWN_FOR_S = 60.0  # How long an unknown id is not asked for again.
 _NOT_FOUND = (40401, 40402, 40403)  # A subject, a version, a schema.
 _REFUSED = (401, 403)
@@ -75,7 +76,8 @@ class Registry:
         self._missing: set[_SchemaId] = set()
         self._lookup: threading.Thread | None = None
         self._failure: str | None = None
-        self._retry_at, self._retry_after_s = 0.0, FIRST_RETRY_S
+        self._retry_at = 0.0
+        self._retry_after_s = FIRST_RETRY_S
 
     def unframe(self, subject: Subject, data: bytes) -> Any:
         """The document in a framed key or value. Call `fetch_missing` before trusting an error."""
@@ -128,9 +130,11 @@ class Registry:
         except Exception as error:  # The client lets through those of HTTP, TLS, OAuth and JSON.
             failure = f"the Schema Registry gives no usable answer ({type(error).__name__})"
         else:
-            self._failure, self._retry_after_s = None, FIRST_RETRY_S
+            self._failure = None
+            self._retry_after_s = FIRST_RETRY_S
             return
-        self._failure, self._retry_at = failure, time.monotonic() + self._retry_after_s
+        self._failure = failure
+        self._retry_at = time.monotonic() + self._retry_after_s
         self._retry_after_s = min(2 * self._retry_after_s, LAST_RETRY_S)
         if not self._blocking:
             logs.warn("waiting for the Schema Registry", cause=failure)

@@ -38,7 +38,8 @@ class Encryption:
     """A schema's rules that encrypt, held against the paths that are read. None reads all."""
 
     def __init__(self, schema: Any, paths: Iterable[str] | None) -> None:
-        rule_set, metadata = schema.rule_set, schema.metadata
+        rule_set = schema.rule_set
+        metadata = schema.metadata
         rules = (rule_set.domain_rules or []) + (rule_set.encoding_rules or []) if rule_set else []
         self.rules = [
             rule
@@ -185,7 +186,8 @@ def protobuf_reader(definitions: Definitions, encryption: Encryption) -> Reader:
 
     @functools.cache
     def message_class(indexes: tuple[int, ...]) -> Any:
-        names, messages = [file.package] if file.package else [], file.message_type
+        names = [file.package] if file.package else []
+        messages = file.message_type
         for index in indexes:
             names.append(messages[index].name)
             messages = messages[index].nested_type

@@ -79,7 +79,8 @@ def follow_hotspots(
     linked: Linked, publishable: Publishable, metric: Metric, density: Density, last: MergeInput
 ) -> tuple[HotspotAnswer, HotspotState, list[Json]]:
     state = replace(last.state or HotspotState(), next_label=last.next_label)
-    distance, held = match_distance(metric, density), state.history.held if state.history else []
+    distance = match_distance(metric, density)
+    held = state.history.held if state.history else []
     labelling = label_clusters(linked, state, distance, last.is_outdated, held)
     micro, clusters, is_listed = publishable
     hotspots = hotspots_of(micro, clusters, labelling.labels, metric, is_listed)
@@ -105,11 +106,14 @@ def follow_hotspots(
 
 
 # The most that each takes besides its centre and examples.
-HOTSPOT_BYTES, _MICRO_BYTES = 160, 90
+HOTSPOT_BYTES = 160
+_MICRO_BYTES = 90
 # Micro-clusters are listed until the section has this size, or this many vectors if that is more.
-_USUAL_BYTES, _USUAL_VECTORS = 750_000, 1000
+_USUAL_BYTES = 750_000
+_USUAL_VECTORS = 1000
 # The discs that stand in for omitted micro-clusters in outlines.
-_MOST_DISCS, _DISC_BYTES = 10_000, 60
+_MOST_DISCS = 10_000
+_DISC_BYTES = 60
 
 
 def section_of(
@@ -299,7 +303,8 @@ class DenStreamModel(MemberModel):
             return np.full(points.size, NO_LABEL), np.full(points.size, None)
         # Short of room, the lightest hotspots have no centre. If none has one, reading raises.
         targets = [target for target in targets if "center" in target] or targets
-        centers, labels = read_vectors(targets, metric), [each["label"] for each in targets]
+        centers = read_vectors(targets, metric)
+        labels = [each["label"] for each in targets]
         return predict_denstream(centers, np.array(labels), metric, section["radius"], points)
 
     def membership(self, shard: DenStreamShard, slots: Array) -> Any:

@@ -54,7 +54,8 @@ class KCenterModel(Model):
         metrics.active_levels.labels(index).set(shard.active_levels)
 
     def merge(self, summaries: Sequence[KCenterSummary], last: MergeInput, work: Work) -> Answer:
-        cache, metric = self._distances, self.metric
+        cache = self._distances
+        metric = self.metric
         return Answer(merge_kcenter(summaries, metric, work=work, cache=cache, **self.parameters))
 
     def section(self, answer: KCenterAnswer, vectors: VectorFormat, most_bytes: int) -> Json:
@@ -90,7 +91,8 @@ class KCenterModel(Model):
         """If the section has outliers, a point beyond its radius has no label."""
         if not (clusters := section["clusters"]):
             return super().predict(section, metric, points)
-        centers, outliers = read_vectors(clusters, metric), section.get("outliers", 0)
+        centers = read_vectors(clusters, metric)
+        outliers = section.get("outliers", 0)
         rows, distances = predict_kcenter(metric, centers, section["radius"], outliers, points)
         return np.array([each["id"] for each in clusters] + [None], object)[rows], distances
 

@@ -116,7 +116,8 @@ class KMeansModel(MemberModel):
         slots = np.flatnonzero(table.live[: table.extent] & (table.ranks[: table.extent] < limit))
         cells = shard.parts(slots)
         is_short = np.bincount(cells, minlength=len(counts)) < np.minimum(counts, self.examples)
-        added, kept = shard.members(np.flatnonzero(is_short)), ~is_short[cells]
+        added = shard.members(np.flatnonzero(is_short))
+        kept = ~is_short[cells]
         return np.concatenate([slots[kept], added]), np.concatenate(
             [cells[kept], shard.parts(added)]
         )

@@ -43,14 +43,17 @@ def _sift(heap: Heap, size: int, index: int, slot: int) -> None:
     while index > 0 and heap.times_us[heap.slots[(index - 1) // _FAN_OUT]] > time_us:
         index = _move(heap, (index - 1) // _FAN_OUT, index)
     while True:
-        oldest, oldest_us = index, time_us
+        oldest = index
+        oldest_us = time_us
         for child in range(index * _FAN_OUT + 1, min(size, (index + 1) * _FAN_OUT + 1)):
             if heap.times_us[heap.slots[child]] < oldest_us:
-                oldest, oldest_us = child, heap.times_us[heap.slots[child]]
+                oldest = child
+                oldest_us = heap.times_us[heap.slots[child]]
         if oldest == index:
             break
         index = _move(heap, oldest, index)
-    heap.slots[index], heap.indices[slot] = slot, index
+    heap.slots[index] = slot
+    heap.indices[slot] = index
 
 
 @step
@@ -165,7 +168,9 @@ class GroupIndex:
         self._key = derive_key(secret, "group")
         self._of_slot = np.zeros(0, np.int32)
         self._sizes = np.zeros(1, np.int64)  # By number. That of "" is not kept.
-        self._names, self._numbers, self._free = [NO_GROUP], {NO_GROUP: 0}, list[int]()
+        self._names = [NO_GROUP]
+        self._numbers = {NO_GROUP: 0}
+        self._free = list[int]()
         self._touched: list[int] = []
 
     def grow(self, capacity: int) -> None:
@@ -188,7 +193,8 @@ class GroupIndex:
             return np.zeros(names.size, np.int32)
         hashes = keyed_hashes(names, self._key)
         _, first_rows, distinct_of_row = np.unique(hashes, return_index=True, return_inverse=True)
-        order, numbers = np.argsort(first_rows), np.empty(len(first_rows), np.int32)
+        order = np.argsort(first_rows)
+        numbers = np.empty(len(first_rows), np.int32)
         numbers[order] = [
             self._number(name, limit) for name in names.take(first_rows[order]).texts()
         ]

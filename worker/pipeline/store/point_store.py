@@ -147,8 +147,10 @@ class PointStore:
         self._id_key = np.frombuffer(id_key(config), "<u8")
         self.watermark_ms = NEVER
         self._window_us = NO_WINDOW
-        self._clock_us, self._expired = np.array([NEVER]), np.array([0])
-        self._heap_slots, self._heap_indices = np.zeros(0, np.int32), np.zeros(0, np.int32)
+        self._clock_us = np.array([NEVER])
+        self._expired = np.array([0])
+        self._heap_slots = np.zeros(0, np.int32)
+        self._heap_indices = np.zeros(0, np.int32)
         self._tombstones = {BY_RANK: Tombstones.empty(), BY_SECRET: Tombstones.empty()}
         self._archive = TombstoneArchive()
 
@@ -161,7 +163,8 @@ class PointStore:
         return sum(int(each.used[0]) for each in self._tombstones.values()) + len(self._archive)
 
     def set_window(self, window_us: int) -> None:
-        had_heap, self._window_us = self._window_us != NO_WINDOW, window_us
+        had_heap = self._window_us != NO_WINDOW
+        self._window_us = window_us
         if window_us != NO_WINDOW and not had_heap:
             self._follow_capacity()
             push_all(self._heap(), 0, self.table.live_slots().astype(np.int32))
@@ -307,7 +310,8 @@ class PointStore:
         self._follow_capacity()
         self.table.store.load(slots, points.geometry)
         self.table.times_us[slots] = points.times_us
-        self.sources[slots], self.offsets[slots] = points.sources, points.offsets
+        self.sources[slots] = points.sources
+        self.offsets[slots] = points.offsets
         self.timestamps_ms[slots] = points.timestamps_ms
         self._was_live[slots] = False if points.was_live is None else points.was_live
         if points.vertex_records:
@@ -326,7 +330,8 @@ class PointStore:
         if limits.appends:
             vertices = 2 * vertices + self.trajectories.count_vertices(edits.ids)
         hashed = self.table.begin(edits.ids, additions, vertices)
-        groups, is_insert = self.groups.begin(edits.groups), ~edits.is_removal
+        groups = self.groups.begin(edits.groups)
+        is_insert = ~edits.is_removal
         self._follow_capacity()
         ranks = hashed.ranks[is_insert]
         timestamps_ms = edits.timestamps_ms[is_insert]
@@ -373,7 +378,8 @@ class PointStore:
         add_deletes(table, rows, self.watermark_ms)
 
     def _write_points(self, points: Ragged, results: Outcomes) -> None:
-        is_accepted, lengths = results.slots != NO_SLOT, points.lengths
+        is_accepted = results.slots != NO_SLOT
+        lengths = points.lengths
         rows = np.flatnonzero(is_accepted & (lengths > 0))
         is_all = len(rows) == np.count_nonzero(lengths)
         accepted = Ragged.of_lengths(points.values, lengths[rows]) if is_all else points.take(rows)

@@ -92,11 +92,16 @@ def add_delete(
     row = tombstones.rows[_find_row(tombstones, hash_)]
     if row[HASH] == _EMPTY or row[EXPIRY] < watermark_ms:
         tombstones.used[0] += row[HASH] == _EMPTY
-        row[HASH], row[LIMIT], row[OTHER_LIMIT], row[EXPIRY] = np.int64(hash_), NEVER, NEVER, NEVER
+        row[HASH] = np.int64(hash_)
+        row[LIMIT] = NEVER
+        row[OTHER_LIMIT] = NEVER
+        row[EXPIRY] = NEVER
     if row[SOURCE] == source:
         row[LIMIT] = max(row[LIMIT], limit_ms)
     elif limit_ms > row[LIMIT]:
-        row[OTHER_LIMIT], row[LIMIT], row[SOURCE] = row[LIMIT], limit_ms, source
+        row[OTHER_LIMIT] = row[LIMIT]
+        row[LIMIT] = limit_ms
+        row[SOURCE] = source
     else:
         row[OTHER_LIMIT] = max(row[OTHER_LIMIT], limit_ms)
     row[EXPIRY] = max(row[EXPIRY], expiry_ms)
@@ -108,7 +113,9 @@ def add_forget(tombstones: Tombstones, hash_: np.uint64, source: int | np.int64 
     tombstones.used[0] += row[HASH] == _EMPTY
     row[HASH] = np.int64(hash_)
     row[SOURCE] = source
-    row[LIMIT] = row[OTHER_LIMIT] = row[EXPIRY] = FOREVER
+    row[LIMIT] = FOREVER
+    row[OTHER_LIMIT] = FOREVER
+    row[EXPIRY] = FOREVER
 
 
 @step
@@ -134,7 +141,8 @@ def first_row(tombstones: Tombstones, hash_: np.uint64) -> int:
 @step
 def _find_row(tombstones: Tombstones, hash_: np.uint64) -> int:
     """The row that has `hash_`, or the empty one where it belongs."""
-    size, index = len(tombstones.rows), first_row(tombstones, hash_)
+    size = len(tombstones.rows)
+    index = first_row(tombstones, hash_)
     while tombstones.rows[index, HASH] != _EMPTY and tombstones.rows[index, HASH] != np.int64(
         hash_
     ):
@@ -183,7 +191,8 @@ class _Run:
     def __init__(self, rows: Array) -> None:
         rows = rows[np.argsort(rows[:, HASH], kind="stable")]
         self.hashes = rows[:, HASH].copy()
-        self.last_limit_ms, self.last_expiry_ms = rows[:, LIMIT].max(), rows[:, EXPIRY].max()
+        self.last_limit_ms = rows[:, LIMIT].max()
+        self.last_expiry_ms = rows[:, EXPIRY].max()
         self._from_least = {at: (rows[:, at].min(), _narrow(rows[:, at])) for at in (LIMIT, EXPIRY)}
         distinct = {at: np.unique(rows[:, at], return_inverse=True) for at in (SOURCE, OTHER_LIMIT)}
         self._from_values = {
@@ -243,7 +252,8 @@ class TombstoneArchive:
                 matches := (indices < len(run.hashes))
                 & (run.hashes.take(indices, mode="clip") == hashes[late])
             ).any():
-                late, indices = late[matches], indices[matches]
+                late = late[matches]
+                indices = indices[matches]
                 rows = run.rows(indices)
                 found.append(
                     rows[
