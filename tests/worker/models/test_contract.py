@@ -1,0 +1,226 @@
+"""What the pipeline expects of every model, and that a new one needs nothing else."""
+
+import copy
+import random
+import sys
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import orjson
+import pytest
+
+from algorithms.model import Work
+from tests.events import delete, insert, scattered
+from tests.worker.pipeline.rig import Rig
+from worker import models
+from worker.config.option import setting
+from worker.config.values import Number
+from worker.models.model import Answer, Model
+from worker.pipeline import config, group_models
+from worker.web import assign
+
+
+@dataclass(frozen=True)
+class HalvesSettings:
+    height: float = setting("Models", Number(), "0", "Where the sphere is cut.")
+
+
+@dataclass(frozen=True)
+class HalvesSummary:
+    sizes: np.ndarray
+
+
+class HalvesShard:
+    def __init__(self, table, height):
+        self.work = Work()
+        self._table = table
+        self._height = height
+
+    def apply(self, journal):
+        pass
+
+    def summarize(self):
+        heights = self._table.store.vectors[self._table.live_slots(), 2]
+        return HalvesSummary(np.bincount(heights > self._height, minlength=2))
+
+
+class Halves(Model):
+    """A fourth model: the two halves of the globe."""
+
+    summary_type = HalvesSummary
+
+    def new_shard(self, table):
+        return HalvesShard(table, **self.parameters)
+
+    def merge(self, summaries, last, work):
+        return Answer(sum(summary.sizes for summary in summaries))
+
+    def section(self, sizes, vectors, most_bytes):
+        poles = np.array([[0, -90], [0, 90]])
+        halves = np.flatnonzero(sizes).tolist()
+        return {
+            "clusters": [
+                {"label": at, **vectors.center(poles[at]), "size": sizes[at]} for at in halves
+            ]
+        }
+
+    def needed_bytes(self, vectors):
+        return 200
+
+
+NAMES = (*models.MODEL_NAMES, "halves")
+
+
+@pytest.fixture(params=NAMES)
+def name(request, monkeypatch):
+    monkeypatch.setitem(
+        sys.modules, "worker.models.halves", SimpleNamespace(SETTINGS=HalvesSettings)
+    )
+    monkeypatch.setitem(sys.modules, "worker.models.halves.adapter", SimpleNamespace(MODEL=Halves))
+    for module in (config, assign):
+        monkeypatch.setattr(module, "MODEL_NAMES", NAMES)
+    return request.param
+
+
+@pytest.fixture(params=["no groups", "small groups", "large groups"])
+def rig_for(request, monkeypatch):
+    """With groups, the tests look at the group "", and every fifth point is in another."""
+    grouping = {} if request.param == "no groups" else {"group_field": "city"}
+    if request.param == "large groups":
+        monkeypatch.setattr(group_models, "large_group_points", lambda metric: 40)
+
+    def new_rig(name, **flags):
+        return Rig(**{"models": name, "radius": "300km", "half_life": "1h"} | grouping | flags)
+
+    return new_rig
+
+
+def section(rig, name):
+    """Without what names a cluster or tells its past."""
+    found = rig.snapshot()[name]
+    for cluster in found["clusters"]:
+        for key in ("label", "first_seen", "growth"):
+            cluster.pop(key, None)
+    return found | {"clusters": sorted(found["clusters"], key=orjson.dumps)}
+
+
+EVENTS = [each | {"city": None if n % 5 else "x"} for n, each in enumerate(scattered(600, seed=1))]
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_no_points_give_no_clusters(rig_for, name, shards):
+    rig = rig_for(name, shards=shards)
+    empty = section(rig, name)
+    rig.read(*EVENTS)
+    assert section(rig, name)["clusters"]
+    rig.read(*(delete(event["id"]) for event in EVENTS))
+
+    assert section(rig, name) == empty
+    assert empty["clusters"] == []
+
+
+def test_batching_changes_nothing(rig_for, name):
+    events = [*EVENTS, *(delete(event["id"]) for event in EVENTS[::3])]
+    at_once = rig_for(name)
+    in_batches = rig_for(name)
+    at_once.read(*events)
+    for start in range(0, len(events), 7):
+        in_batches.read(*events[start : start + 7])
+
+    assert section(in_batches, name) == section(at_once, name)
+
+
+def churn(seed):
+    """Late points, replacements, moves and deletes. The groups grow, shrink and grow again."""
+    rng = random.Random(seed)
+    events = []
+    for step, event in enumerate(scattered(1200, seed)):
+        late_s = rng.choice([0, 0, rng.randrange(200)])
+        city = rng.choice([None, None, "x"])
+        id_ = f"p{rng.randrange(300)}"
+        events.append(event | {"id": id_, "ts": event["ts"] - late_s, "city": city})
+        if rng.random() < 0.2:
+            events.append(delete(f"p{rng.randrange(300)}"))
+        if step == 800:
+            events += [delete(f"p{n}") for n in range(295)]
+    return events
+
+
+@pytest.mark.parametrize("window", ["none", "250s"])
+@pytest.mark.parametrize("seed", range(2))
+def test_batching_changes_nothing_under_churn(rig_for, name, seed, window):
+    events = churn(seed)
+    sections = []
+    for size in (len(events), 211, 7):
+        rig = rig_for(name, half_life="100s", min_weight=4, beta=0.5, window=window)
+        for start in range(0, len(events), size):
+            rig.read(*events[start : start + size])
+        sections.append(section(rig, name))
+
+    assert sections[0]["clusters"]
+    assert sections[0] == sections[1] == sections[2]
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_rebuild_leaves_no_trace_of_deleted_points_or_of_order(rig_for, name, shards):
+    sections = []
+    for seed in (2, 3):
+        rig = rig_for(name, shards=shards)
+        extra = scattered(300, seed, prefix="x")
+        rig.read(*random.Random(seed).sample(EVENTS + extra, 900))
+        rig.publish()
+        rig.read(*(delete(event["id"]) for event in extra))
+        rig.publish()
+        rig.wait_for_rebuild()
+        sections.append(section(rig, name))
+
+    assert sections[0] == sections[1]
+
+
+@pytest.mark.parametrize("how", ["restore", "copy"])
+def test_a_restored_or_copied_model_goes_on_alike(rig_for, name, how):
+    steady = rig_for(name, shards=2)
+    other = rig_for(name, shards=2)
+    for rig in (steady, other):
+        rig.read(*EVENTS[:400], *(delete(event["id"]) for event in EVENTS[:100]))
+        rig.publish()
+    if how == "restore":
+        other.restart()
+    else:
+        other.shards = copy.deepcopy(other.shards, {id(other.metrics): other.metrics})
+    for rig in (steady, other):
+        rig.read(*EVENTS[400:], delete("p200"))
+
+    assert other.labels(name) == steady.labels(name)
+    assert section(other, name) == section(steady, name)
+
+
+@pytest.mark.parametrize("shards", [1, 2, 5])
+def test_every_shard_count_labels_every_point_with_a_published_cluster(rig_for, name, shards):
+    rig = rig_for(name, shards=shards)
+    rig.read(*EVENTS, insert("alone", (100, 85), ts=EVENTS[0]["ts"]))
+    labels = rig.labels(name)
+    snapshot = rig.snapshot()
+    events = [each for each in EVENTS if not (rig.config.has_groups and each["city"])]
+    field = models.model_class(name).label_field
+    published = {cluster[field] for cluster in snapshot[name]["clusters"]}
+    body = orjson.dumps({"points": [event["point"] for event in events]})
+    assigned = [each[name][field] for each in assign.assign(snapshot, body)["assignments"]]
+
+    assert len(labels) == 601
+    assert {labels[id_] for id_ in ("alone", *(each["id"] for each in events))} - {-1} == published
+    assert (
+        np.mean([labels[event["id"]] == at for event, at in zip(events, assigned, strict=True)])
+        > 0.9
+    )
+
+
+def test_a_model_that_is_turned_on_is_built_from_the_stored_points(rig_for, name):
+    late = rig_for("kcenter,kmeans", shards=2)
+    fresh = rig_for(name, shards=2)
+    for rig in (late, fresh):
+        rig.read(*EVENTS)
+    late.restart(models=name)
+
+    assert section(late, name) == section(fresh, name)

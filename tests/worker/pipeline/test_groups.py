@@ -1,0 +1,199 @@
+"""Each group is clustered alone."""
+
+import random
+
+import orjson
+import pytest
+
+from tests.events import delete, forget, insert, scattered
+from tests.worker.pipeline.rig import ALL_MODELS, Rig
+from worker.pipeline.store.indexes import MAX_GROUPS
+
+
+def in_city(city, events):
+    return [event | {"city": city} for event in events]
+
+
+def grouped(**flags):
+    return Rig(group_field="city", **flags)
+
+
+def kcenter_alone(events, shards):
+    rig = Rig(shards=shards)
+    rig.read(*events)
+    return orjson.dumps(rig.snapshot()["kcenter"])
+
+
+@pytest.mark.parametrize("shards", [1, 4])
+def test_a_group_has_the_kcenter_section_of_its_points_alone_as_it_grows_and_shrinks(shards):
+    rig = grouped(shards=shards)
+    town = scattered(3, seed=1, prefix="t")
+    city = scattered(4500 * shards, seed=2, prefix="c")
+    rig.read(*in_city("town", town))
+    size = 0
+    were_large = []
+    for new_size in (100, len(city) - 200, len(city), 2000 * shards, 50):
+        rig.read(
+            *in_city("city", city[size:new_size]), *(delete(e["id"]) for e in city[new_size:size])
+        )
+        size = new_size
+        if size == len(city):
+            rig.restart()
+        snapshots = rig.snapshots()
+        were_large.append(rig.shards[0].groups.is_large("city"))
+
+        assert orjson.dumps(snapshots["city"]["kcenter"]) == kcenter_alone(city[:size], shards)
+        assert orjson.dumps(snapshots["town"]["kcenter"]) == kcenter_alone(town, shards)
+    assert were_large == [False, True, True, True, False]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_moves_deletes_and_forgets_reach_the_right_groups(seed):
+    rng = random.Random(seed)
+    rig = grouped(shards=2, k=50, **ALL_MODELS)
+    cities = {}
+    subject_of = {}
+    forgotten = set()
+    for _ in range(12):
+        events = []
+        for _ in range(rng.randrange(1, 15)):
+            id_ = f"p{rng.randrange(30)}"
+            subject = rng.randrange(20)
+            city = rng.choice(["", *"abcd"])
+            cities.pop(id_, None)
+            if rng.random() < 0.3:
+                events.append(delete(id_))
+                continue
+            events.append(
+                insert(id_, (int(id_[1:]), 0), subject=subject, city=city or None, ts=10**9)
+            )
+            if subject not in forgotten:
+                cities[id_] = city
+                subject_of[id_] = subject
+        forgotten.add(gone := rng.randrange(40))
+        cities = {id_: city for id_, city in cities.items() if subject_of[id_] != gone}
+        rig.read(*events, forget(subject=gone))
+        rng.choice([rig.restart, lambda: rig.reshard(rng.randint(1, 3)), rig.send_clock])()
+
+        published = {
+            centre["id"]: snapshot["group"]
+            for snapshot in rig.snapshots().values()
+            for centre in snapshot["kcenter"]["clusters"]
+        }
+        assert published == cities
+
+
+def test_only_changed_groups_are_solved_and_an_emptied_one_is_announced_once():
+    rig = grouped(shards=2, **ALL_MODELS)
+    rig.read(insert("a", city="lima", ts=10**9), insert("b", city="vanishing", ts=10**9))
+    rig.publish()
+    rig.read(delete("b"))
+    emptied = rig.publish()
+    rig.send_clock()
+    after = rig.publish()
+
+    assert list(emptied.solutions) == ["vanishing"]
+    assert orjson.loads(emptied.snapshots["vanishing"])["points"] == 0
+    assert (after.solutions, list(after.snapshots)) == ({}, ["lima"])
+    assert b"vanishing" not in b"".join([*rig.checkpoint(0), *rig.checkpoint(1)])
+    assert list(rig.merger.state.groups) == ["lima"]
+
+
+def test_short_of_time_groups_take_turns_and_a_receipt_waits_for_its_group():
+    rig = grouped()
+    no_time = lambda: False
+    rig.read(*(insert(f"{city}{n}", (n, 0), city=city) for city in "abc" for n in range(3)))
+    rig.publish()
+    rig.read(*(delete(f"{city}0") for city in "ab"), delete("c0", request="r"))
+    solved = []
+    receipts = []
+    for turn in range(6):
+        rig.read(insert("a1", (9, turn), city="a"))  # One group never rests.
+        rig.summarize(has_time=no_time)
+        output = rig.merger.merge(0, no_time)
+        solved += output.solutions
+        receipts += [(len(solved), each.request) for each in output.replies.receipts()]
+
+    assert solved[:4] == ["a", "b", "c", "a"]
+    assert receipts == [(3, "r")]
+
+
+def test_a_quiet_group_fades():
+    rig = grouped(**ALL_MODELS)
+    rig.read(*(insert(n, city="quiet", ts=10**9) for n in range(100)))
+    rig.publish()
+    rig.read(*[insert("later", city="busy", ts=10**9 + 3600)] * 3)
+
+    (hotspot,) = rig.snapshots()["quiet"]["denstream"]["clusters"]
+    assert hotspot["weight"] == pytest.approx(50)
+
+
+def test_a_table_overrides_settings_for_its_group(tmp_path):
+    (tmp_path / "shoal.toml").write_text('[group."St. Louis"]\nk = 2\nmin_weight = 1000')
+    rig = grouped(config=tmp_path / "shoal.toml", **ALL_MODELS)
+    rig.read(
+        *in_city("St. Louis", scattered(300, 0, "s")), *in_city("Lima", scattered(300, 0, "l"))
+    )
+    snapshots = rig.snapshots()
+
+    def counts(city):
+        return [
+            len(snapshots[city][model]["clusters"]) for model in ("kcenter", "kmeans", "denstream")
+        ]
+
+    assert counts("St. Louis") == [2, 2, 0]
+    assert counts("Lima")[:2] == [5, 5]
+    assert counts("Lima")[2] > 0
+
+
+def test_a_new_group_past_the_limit_is_refused_until_one_ends():
+    rig = grouped()
+    rig.read(*(insert(n, city=n) for n in range(MAX_GROUPS + 1)), insert("more", city=0))
+    ((_, offset, cause),) = rig.shards[0].metadata.pending.refused()
+    rig.read(delete(5))
+    rig.read(insert("new", city="new"))
+
+    assert (offset, cause) == (MAX_GROUPS, f"the shard already holds {MAX_GROUPS} groups")
+    assert {"more", "new"} <= rig.live().keys()
+
+
+def test_groups_can_be_turned_off_and_on():
+    rig = grouped(shards=2)
+    rig.read(insert("a", (1, 1), city="x"), insert("b", (2, 2), city="y"))
+    rig.publish()
+    del rig.flags["group_field"]
+    rig.configure()
+    assert {name: each["points"] for name, each in rig.snapshots().items()} == {"": 2}
+
+    rig.restart(group_field="city")
+    assert {name: each["points"] for name, each in rig.snapshots().items()} == {
+        "": 0,
+        "x": 1,
+        "y": 1,
+    }
+
+
+@pytest.mark.parametrize("change", [{"models": "kcenter"}, {"group_field": None}])
+def test_hotspots_end_when_their_model_or_their_group_is_turned_off(change):
+    rig = grouped(**ALL_MODELS)
+    rig.read(*(insert(n, city="x", ts=10**9) for n in range(100)))
+    rig.publish()
+    rig.flags = {key: value for key, value in (rig.flags | change).items() if value}
+    rig.configure()
+    rig.publish()
+
+    assert [each["change"] for each in rig.changes if each["group"] == "x"] == ["appeared", "ended"]
+
+
+def test_a_large_group_of_growing_trajectories_is_clustered_as_if_alone():
+    flags = {"metric": "hausdorff", "append": True}
+    rigs = [grouped(**flags), Rig(**flags)]
+    rng = random.Random(0)
+    for _ in range(6):
+        events = [insert(rng.randrange(30), (rng.random(), rng.random())) for _ in range(60)]
+        events.insert(30, delete(rng.randrange(30)))
+        for rig in rigs:
+            rig.read(*events)
+
+        assert rigs[0].snapshot()["kcenter"] == rigs[1].snapshot()["kcenter"]
+    assert rigs[0].shards[0].groups.is_large("")
