@@ -57,9 +57,9 @@ def _box_around(points: Array) -> Box | None:
         return None
     width = math.degrees(math.asin(math.sin(angle) / math.cos(math.radians(lat))))
     west, east = ((edge + 180) % 360 - 180 for edge in (lon - width, lon + width))
-    down = lambda at: math.floor(at * 10) / 10
-    up = lambda at: math.ceil(at * 10) / 10
-    return down(west), down(lat - height), up(east), up(lat + height)
+    west, south = (math.floor(edge * 10) / 10 for edge in (west, lat - height))
+    east, north = (math.ceil(edge * 10) / 10 for edge in (east, lat + height))
+    return west, south, east, north
 
 
 def _inside(points: Array, box: Box) -> Array:

@@ -101,7 +101,10 @@ def test_only_changed_groups_are_solved_and_an_emptied_one_is_announced_once():
 
 def test_short_of_time_groups_take_turns_and_a_receipt_waits_for_its_group():
     rig = grouped()
-    no_time = lambda: False
+
+    def no_time():
+        return False
+
     rig.read(*(insert(f"{city}{n}", (n, 0), city=city) for city in "abc" for n in range(3)))
     rig.publish()
     rig.read(*(delete(f"{city}0") for city in "ab"), delete("c0", request="r"))
