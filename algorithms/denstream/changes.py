@@ -93,7 +93,7 @@ class ChangeTracker:
             self._come_back(label)
         if weights.keys() != old.keys():
             self._add_and_remove(overlaps, is_rebuilt)
-        tracks = self._aged(is_comparable=not is_rebuilt)
+        tracks = self._aged(is_rebuilt)
         changes = []
         for (change, label), others in self._others.items():
             lost = {"ended": [label], "merged": others}.get(change, [])
@@ -178,7 +178,7 @@ class ChangeTracker:
     def _are_unstable(self, *tracks: Track) -> bool:
         return all(self._now_us < track.unstable_until_us for track in tracks)
 
-    def _aged(self, is_comparable: bool) -> dict[int, Track]:
+    def _aged(self, is_rebuilt: bool) -> dict[int, Track]:
         """The tracks with their new weights. A change is spread evenly over the time passed."""
         periods = max(self._clock_us - self._last.clock_us, 0) / _MINUTE_US / self._period
         kept = math.exp(-periods)
@@ -188,12 +188,12 @@ class ChangeTracker:
         for label, track in self._tracks.items():
             weight = self._weights.get(label, track.weight)
             if ("appeared", label) in self._others:
-                change = track.log_change * is_comparable * share
+                change = track.log_change * (not is_rebuilt) * share
                 aged[label] = track._replace(log_change=change, minutes=gone * self._period)
                 continue
             log_change = track.log_change * kept
             minutes = track.minutes * kept
-            if is_comparable and label not in self._regrouped:
+            if not is_rebuilt and label not in self._regrouped:
                 log_change += math.log(weight / track.weight) * share
                 minutes += gone * self._period
             first_seen_us = track.first_seen_us or self._clock_us  # It is 0 before any clock.

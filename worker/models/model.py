@@ -79,12 +79,12 @@ CLUSTER_BYTES = 160
 class MergeInput(NamedTuple):
     state: Any  # The last answer's, or None.
     next_label: int
-    # Shards have rebuilt their models since. The state may then decide labels, and nothing else.
-    is_outdated: bool
+    # A shard has built its models from its points since. The state may then decide labels only.
+    is_newly_built: bool
     clock_us: int | None  # The event time of this merge.
     now_us: int = 0  # The wall clock.
-    # The answer may differ from the last with no change in the points: a shard has dropped its
-    # history, or the settings have changed. A small group is always outdated, but rarely rebuilt.
+    # The answer may differ from the last with no change in the points: a shard has rebuilt its
+    # models, or the settings have changed. A small group is always newly built, and rarely rebuilt.
     is_rebuilt: bool = False
 
 

@@ -29,7 +29,7 @@ class AssignmentRecords(NamedTuple):
 class AssignmentBatch:
     """The changes of one block, in order."""
 
-    version: int  # Of the shard, after the block.
+    epoch: int  # Of the shard, after the block.
     log_time_ms: int
     ids: Ragged
     is_insert: Array
@@ -38,7 +38,7 @@ class AssignmentBatch:
 
     @classmethod
     def of(
-        cls, store: PointStore, results: Outcomes | None, version: int, log_time_ms: int
+        cls, store: PointStore, results: Outcomes | None, epoch: int, log_time_ms: int
     ) -> "AssignmentBatch":
         """From the store's last batch. A replacement counts as an insert alone."""
         journal = store.table.journal
@@ -48,12 +48,12 @@ class AssignmentBatch:
         ids = store.table.ids(np.where(is_insert, journal, ~journal))
         slots = journal[is_insert]
         inserted = store.groups.names(slots), store.table.store.read(slots)
-        return cls(version, log_time_ms, ids, is_insert, *inserted)
+        return cls(epoch, log_time_ms, ids, is_insert, *inserted)
 
-    def take(self, rows: Array, version: int) -> "AssignmentBatch":
+    def take(self, rows: Array, epoch: int) -> "AssignmentBatch":
         inserts = (np.cumsum(self.is_insert) - 1)[rows[self.is_insert[rows]]]
         columns = self.is_insert[rows], self.groups.take(inserts), self.points.take(inserts)
-        return AssignmentBatch(version, self.log_time_ms, self.ids.take(rows), *columns)
+        return AssignmentBatch(epoch, self.log_time_ms, self.ids.take(rows), *columns)
 
 
 def assignment_records(

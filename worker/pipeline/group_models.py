@@ -93,7 +93,7 @@ def repeat_journal(index: Index, hashed: HashedIds, is_added: Array) -> None:
 
 @dataclass(frozen=True)
 class DumpedModels:
-    generation: int
+    build_epoch: int
     models: dict[str, Any]
 
 
@@ -101,10 +101,10 @@ class GroupModels:
     """Slots and journals are the store's."""
 
     def __init__(
-        self, points: SharedTable | CopiedTable, generation: int, metrics: Metrics
+        self, points: SharedTable | CopiedTable, build_epoch: int, metrics: Metrics
     ) -> None:
         self.points = points
-        self.generation = generation  # The shard's version when history was last dropped.
+        self.build_epoch = build_epoch  # The shard's epoch when history was last dropped.
         self._metrics = metrics
         self._models: dict[str, tuple[Model, Any]] = {}  # Each adapter with its shard's model.
 
@@ -122,7 +122,7 @@ class GroupModels:
                 model.advance(shard, clock_us)
 
     def build(
-        self, wanted: dict[str, Model], drop_history: bool, version: int, clock_us: int | None
+        self, wanted: dict[str, Model], is_periodic: bool, epoch: int, clock_us: int | None
     ) -> Iterator[None]:
         """Build from the live points each model that is missing or has other parameters, a step
         at a time, and advance all to `clock_us`. The table must not change meanwhile."""
@@ -131,7 +131,7 @@ class GroupModels:
         self._models = {}
         for name, model in wanted.items():
             old = kept.pop(name, None)
-            must_drop = drop_history and model.keeps_history
+            must_drop = is_periodic and model.keeps_history
             if old and old[0].parameters == model.parameters and not must_drop:
                 self._models[name] = old
                 continue
@@ -145,9 +145,9 @@ class GroupModels:
                     )
                 yield
             if model.keeps_history:
-                self.generation = version
-        if drop_history:
-            self.generation = version
+                self.build_epoch = epoch
+        if is_periodic:
+            self.build_epoch = epoch
         self.advance(clock_us)
 
     def summarize(self, index: int) -> dict[str, Any]:
@@ -165,7 +165,7 @@ class GroupModels:
 
     def dump(self) -> DumpedModels:
         dumped = {name: model.dump(shard) for name, (model, shard) in self._models.items()}
-        return DumpedModels(self.generation, dumped)
+        return DumpedModels(self.build_epoch, dumped)
 
     def dump_points(self, slots: Array) -> dict[str, Any]:
         own = self.points.find(slots)
@@ -234,7 +234,7 @@ class ShardGroups:
     def is_large(self, name: str) -> bool:
         return name in self._large
 
-    def update(self, results: Outcomes | None, version: int) -> list[str]:
+    def update(self, results: Outcomes | None, epoch: int) -> list[str]:
         """Follow the store's last batch, and return the groups whose points changed."""
         journal = self._store.table.journal
         clocks_us = np.full(len(journal), NEVER)
@@ -251,19 +251,19 @@ class ShardGroups:
                 changed.append(name)
                 size = sizes.get(name, 0)
                 if name in self._large or size + len(rows) >= self._large_size:
-                    self._follow(name, size, journal[rows], clocks_us[rows], version)
+                    self._follow(name, size, journal[rows], clocks_us[rows], epoch)
         for group in self._large.values():
             group.advance(self._store.clock_us)
         return changed
 
-    def build(self, config: DynamicConfig, drop_history: bool, version: int) -> Iterator[None]:
+    def build(self, config: DynamicConfig, is_periodic: bool, epoch: int) -> Iterator[None]:
         """Take `config` now, and bring the large groups' models in line with it step by step."""
         if config.has_groups != self._config.has_groups:
             self._large = {}
         self._config = config
-        self._reclassify_by_size(version)
+        self._reclassify_by_size(epoch)
         return chain.from_iterable(
-            group.build(self._models(name), drop_history, version, self._store.clock_us)
+            group.build(self._models(name), is_periodic, epoch, self._store.clock_us)
             for name, group in self._large.items()
         )
 
@@ -288,7 +288,7 @@ class ShardGroups:
 
     def load(self, dumped: dict[str, DumpedModels]) -> None:
         for name, group in dumped.items():
-            self._large[name] = self._new_group(np.zeros(0, np.int64), group.generation)
+            self._large[name] = self._new_group(np.zeros(0, np.int64), group.build_epoch)
             self._large[name].load(self._models(name), group.models)
 
     def load_points(self, slots: Array, dumped: dict[str, dict[str, Any]]) -> None:
@@ -296,7 +296,7 @@ class ShardGroups:
             if name in self._large:
                 self._large[name].load_points(slots[rows], dumped.get(name, {}))
 
-    def _follow(self, name: str, size: int, journal: Array, clocks_us: Array, version: int) -> None:
+    def _follow(self, name: str, size: int, journal: Array, clocks_us: Array, epoch: int) -> None:
         """Apply a group's entries of the journal, which have left it with `size` points."""
         steps = np.where(journal < 0, -1, 1)
         sizes = size - steps.sum() + np.cumsum(steps)
@@ -312,7 +312,7 @@ class ShardGroups:
             live = self._store.groups.members([name], self._store.table.live).get(name, journal[:0])
             members = np.setdiff1d(np.union1d(live, ~journal[journal < 0]), journal[journal >= 0])
             known_us = None if clock_us == NEVER else clock_us
-            self._large[name] = self._built_group(name, members, version, known_us)
+            self._large[name] = self._built_group(name, members, epoch, known_us)
         if self._static.metric.has_paths:
             # Each appended vertex makes a new trajectory, and copying them all would be quadratic.
             is_lasting = ~np.isin(~journal, journal)
@@ -322,17 +322,17 @@ class ShardGroups:
             self._large[name].update(journal, clocks_us)
 
     def _built_group(
-        self, name: str, slots: Array, generation: int, clock_us: int | None
+        self, name: str, slots: Array, build_epoch: int, clock_us: int | None
     ) -> GroupModels:
-        group = self._new_group(slots, generation)
-        for _ in group.build(self._models(name), False, generation, clock_us):
+        group = self._new_group(slots, build_epoch)
+        for _ in group.build(self._models(name), False, build_epoch, clock_us):
             pass
         return group
 
     def _models(self, name: str) -> dict[str, Model]:
         return models_of(self._static, self._config, name)
 
-    def _reclassify_by_size(self, version: int) -> None:
+    def _reclassify_by_size(self, epoch: int) -> None:
         """Drop the groups that are small, and add those that are large and have no models."""
         sizes = self.sizes()
         least = self._large_size if self._config.has_groups else 0
@@ -344,12 +344,12 @@ class ShardGroups:
             self._store.groups.members(grown, self._store.table.live) if grown and least else {}
         )
         for name in grown:
-            self._large[name] = self._new_group(members.get(name), version)
+            self._large[name] = self._new_group(members.get(name), epoch)
 
-    def _new_group(self, slots: Array | None, generation: int) -> GroupModels:
+    def _new_group(self, slots: Array | None, build_epoch: int) -> GroupModels:
         if not self._config.has_groups:
-            return GroupModels(SharedTable(self._store), generation, self._metrics)
+            return GroupModels(SharedTable(self._store), build_epoch, self._metrics)
         points = CopiedTable(self._store, self._static.seed)
         if slots is not None and len(slots):
             points.add(slots)
-        return GroupModels(points, generation, self._metrics)
+        return GroupModels(points, build_epoch, self._metrics)

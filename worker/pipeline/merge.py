@@ -28,7 +28,7 @@ from worker.pipeline.summary import GroupSummary, Summary
 
 class MergeProgress(NamedTuple):
     offsets: dict[int, int]  # Every shard has summarised the input below these.
-    versions: list[int]  # By shard.
+    epochs: list[int]  # By shard.
 
 
 class SummaryTable:
@@ -111,7 +111,7 @@ class SummaryTable:
             raise_each(offsets, newest)
         elif not self._awaited:
             self._awaited = newest, self.clock_us
-        self._progress = MergeProgress(offsets, [each.version for each in shards])
+        self._progress = MergeProgress(offsets, [each.epoch for each in shards])
 
     def _drop(self, name: str, shard: int) -> None:
         del self._groups[name][shard]
@@ -190,7 +190,7 @@ class Merger:
         self._format = format
         self._solver = Solver(static, state.next_labels, metrics)
         self._topics = {source_of(topic, 0): topic for topic in topics}
-        self._batches: dict[tuple[int, int], AssignmentBatch] = {}  # By shard and version.
+        self._batches: dict[tuple[int, int], AssignmentBatch] = {}  # By shard and epoch.
         self._again_at_us: dict[str, int] = {}  # When a model wants a group solved, changed or not.
         self._round: deque[str] = deque()  # The groups that still wait for their turn in it.
         self._has_more_batches = False
@@ -215,8 +215,8 @@ class Merger:
     def add(self, shard: int, summary: Summary) -> None:
         self.table.add(shard, summary)
         for batch in summary.assignments:
-            if batch.version > self.state.assigned.get(shard, -1):
-                self._batches[shard, batch.version] = batch
+            if batch.epoch > self.state.assigned.get(shard, -1):
+                self._batches[shard, batch.epoch] = batch
 
     def merge(
         self, now_us: int, has_time: Callable[[], bool] = lambda: True, refresh: Iterable[str] = ()
@@ -345,9 +345,9 @@ class Merger:
         rows = 0
         due = deque(sorted(self._due_batches(), key=itemgetter(1)))
         while due and rows < self.most_assignments:
-            shard, version = due.popleft()
-            batches.append(batch := self._batches.pop((shard, version)))
-            assigned[shard] = version
+            shard, epoch = due.popleft()
+            batches.append(batch := self._batches.pop((shard, epoch)))
+            assigned[shard] = epoch
             rows = rows + batch.ids.size
         self._has_more_batches = bool(due)
         records = assignment_records(batches, config.has_groups, self._label) if batches else None
@@ -356,8 +356,8 @@ class Merger:
     def _due_batches(self) -> list[tuple[int, int]]:
         """Those that the snapshots reflect."""
         config = self.table.config
-        versions = self.table.solved_progress.versions
-        due = [key for key in self._batches if key[1] <= versions[key[0]]]
+        epochs = self.table.solved_progress.epochs
+        due = [key for key in self._batches if key[1] <= epochs[key[0]]]
         if due and any(
             not config or at.config_version != config.version for at in self.published.values()
         ):

@@ -17,7 +17,7 @@ _LOOK_EVERY_MS = 1200
 class ShardProgress(NamedTuple):
     offsets: dict[int, int]
     clock_us: int | None
-    version: int  # Rises whenever the shard's points, clock or models change.
+    epoch: int  # Rises whenever the shard's points, clock or models change.
 
 
 @dataclass

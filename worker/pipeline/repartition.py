@@ -46,7 +46,7 @@ def repartition(
             for index, rows in _by_shard(store.table.ranks[slots], shards):
                 yield index, CheckpointPart(points=store.dump_points(slots[rows]))
         for batch in shard.metadata.assignments:
-            if batch.version > assigned.get(shard.index, -1):
+            if batch.epoch > assigned.get(shard.index, -1):
                 ranks = keyed_hashes(batch.ids, rank_key(shard.static.seed))
                 for index, rows in _by_shard(ranks, shards):
                     assignments[index].append((batch, rows))
@@ -90,12 +90,12 @@ def _joined(
     for metadata in old:
         for name, marks in vars(metadata.input).items():
             raise_each(getattr(progress, name), marks)
-    version = max(each.version for each in old) + 1  # The merger has seen no higher one.
+    epoch = max(each.epoch for each in old) + 1  # The merger has seen no higher one.
     metadata = ShardMetadata(
         config=max((each.config for each in old), key=lambda config: config.version),
-        version=version + len(batches),
+        epoch=epoch + len(batches),
         assignments=[
-            batch.take(rows, version + number)
+            batch.take(rows, epoch + number)
             for number, (batch, rows) in enumerate(batches, start=1)
         ],
         input=progress,

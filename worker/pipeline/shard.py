@@ -26,7 +26,7 @@ class ShardMetadata:
     """A shard's state besides its points, tombstones and models."""
 
     config: DynamicConfig
-    version: int = 0  # Rises whenever the points, the clock or the models change.
+    epoch: int = 0  # Rises whenever the points, the clock or the models change.
     changed_at_ms: int | None = None  # The log time of the first change since the last rebuild.
     # Since tombstones were last archived. It is stored, so a replay archives at the same block.
     removals: int = 0
@@ -71,7 +71,7 @@ class Shard:
     @property
     def progress(self) -> ShardProgress:
         metadata = self.metadata
-        return ShardProgress(dict(metadata.input.offsets), self.store.clock_us, metadata.version)
+        return ShardProgress(dict(metadata.input.offsets), self.store.clock_us, metadata.epoch)
 
     @property
     def has_assignment_backlog(self) -> bool:
@@ -114,8 +114,8 @@ class Shard:
             metadata.changed_at_ms = None
             self._metrics.rebuilds.inc()
         if is_due or has_new_config:
-            metadata.version += 1
-            self.begin_rebuild(drop_history=is_due)
+            metadata.epoch += 1
+            self.begin_rebuild(is_periodic=is_due)
             names = self.groups.sizes()
             self._mark_changed(
                 names if has_new_config else filter(self.groups.is_large, names), before
@@ -198,19 +198,19 @@ class Shard:
         if store.clock_us != before.clock_us or (has_updates and metadata.clock_moved_ms is None):
             metadata.clock_moved_ms = metadata.log_time_ms
         if has_updates or store.clock_us != before.clock_us:
-            metadata.version += 1
+            metadata.epoch += 1
             if self.has_models:
-                self._mark_changed(self.groups.update(results, metadata.version), before)
+                self._mark_changed(self.groups.update(results, metadata.epoch), before)
         if has_updates:
             self._start_rebuild_timer(block)
         if has_updates and self.config.has_assignments and not block.is_reread:
-            batch = AssignmentBatch.of(store, results, metadata.version, metadata.log_time_ms)
+            batch = AssignmentBatch.of(store, results, metadata.epoch, metadata.log_time_ms)
             metadata.assignments.append(batch)
 
-    def begin_rebuild(self, drop_history: bool = False) -> None:
+    def begin_rebuild(self, is_periodic: bool = False) -> None:
         """Begin to build the models that are missing, or that have other parameters now."""
         if self.has_models:
-            self._rebuilding = self.groups.build(self.config, drop_history, self.metadata.version)
+            self._rebuilding = self.groups.build(self.config, is_periodic, self.metadata.epoch)
 
     def rebuild_step(self) -> bool:
         """Do a bounded part of a rebuild. False once it is done."""
@@ -253,7 +253,7 @@ class Shard:
         if block.assigned is not None:
             metadata.is_merger_assigning = True
             metadata.assignments = [
-                batch for batch in metadata.assignments if batch.version > block.assigned
+                batch for batch in metadata.assignments if batch.epoch > block.assigned
             ]
 
     def _count(
@@ -265,7 +265,7 @@ class Shard:
         is_removal = edits.is_removal
         outcomes = results.outcomes
         if is_removal.any():
-            self.removals_read_ms.setdefault(self.metadata.version, read_ms)
+            self.removals_read_ms.setdefault(self.metadata.epoch, read_ms)
         is_kept = (outcomes == REPLACED) & (edits.points.lengths == 0)
         self._metrics.kept_points.inc(int(is_kept.sum()))
         kinds = edits.ops * len(OUTCOMES) + outcomes

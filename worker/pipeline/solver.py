@@ -23,7 +23,7 @@ from worker.serialization import decode, encode, typed
 class GroupState:
     """What a group's last merge hands on to its next."""
 
-    generations: list[int | None]  # Of the summaries, by shard.
+    build_epochs: list[int | None]  # Of the summaries, by shard.
     models: bytes  # Each model's own state, by its name, in MessagePack.
     settings: dict[str, Json] = field(default_factory=dict)  # What each model was solved with.
 
@@ -66,13 +66,13 @@ class Solver:
         now_us: int,
     ) -> Solution:
         shards = range(self._static.shards)
-        generations = [summaries[at].generation if at in summaries else 0 for at in shards]
-        pairs = zip_longest(generations, last.generations if last else (), fillvalue=0)
-        is_outdated = any(new is None or new != old for new, old in pairs)
-        has_lost_history = last is not None and _has_lost_history(last, generations, config)
+        build_epochs = [summaries[at].build_epoch if at in summaries else 0 for at in shards]
+        pairs = zip_longest(build_epochs, last.build_epochs if last else (), fillvalue=0)
+        is_newly_built = any(new is None or new != old for new, old in pairs)
+        has_lost_history = last is not None and _has_lost_history(last, build_epochs, config)
         payloads = {shard: decode(summary.models) for shard, summary in summaries.items()}
         states = decode(last.models) if last else {}
-        is_large = any(each.generation is not None for each in summaries.values())
+        is_large = any(each.build_epoch is not None for each in summaries.values())
         models = self._models(config, group, is_large)
         answers = {}
         settings = {
@@ -90,14 +90,16 @@ class Solver:
             state: Any = typed(states.get(name), model.state_type)
             is_rebuilt = has_lost_history or settings[name] != last_settings[name]
             next_label = self.next_labels.get(name, 0)
-            given = MergeInput(state, next_label, is_outdated, clock_us, now_us, is_rebuilt)
+            given = MergeInput(state, next_label, is_newly_built, clock_us, now_us, is_rebuilt)
             with charged(self._metrics, name, work := Work()):
                 answers[name] = model.merge(own, given, work)
             self.next_labels[name] = answers[name].next_label
         changes = last.last_changes(kept=models) if last and states.keys() - models else []
         changes += (change for answer in answers.values() for change in answer.changes)
         states = {name: answer.state for name, answer in answers.items()}
-        return Solution(models, answers, GroupState(generations, encode(states), settings), changes)
+        return Solution(
+            models, answers, GroupState(build_epochs, encode(states), settings), changes
+        )
 
     def _models(self, config: DynamicConfig, group: str, is_large: bool) -> dict[str, Model]:
         if config.version != self._config_version:
@@ -119,16 +121,16 @@ class Solver:
 
 
 def _has_lost_history(
-    last: GroupState, generations: list[int | None], config: DynamicConfig
+    last: GroupState, build_epochs: list[int | None], config: DynamicConfig
 ) -> bool:
     """Whether points that were in a shard's lasting models are now in models that were built anew.
 
-    A small group has no lasting models. With groups, the generation 0 stands for no points.
+    A small group has no lasting models. With groups, the build_epoch 0 stands for no points.
     """
     absent = 0 if config.has_groups else -1
-    return len(generations) != len(last.generations) or any(
+    return len(build_epochs) != len(last.build_epochs) or any(
         old not in (None, absent) and new not in (old, absent)
-        for old, new in zip(last.generations, generations, strict=True)
+        for old, new in zip(last.build_epochs, build_epochs, strict=True)
     )
 
 

@@ -15,7 +15,7 @@ from worker.serialization import encode
 @dataclass(frozen=True)
 class GroupSummary:
     config_version: int
-    generation: int | None  # Changes when the models are rebuilt. None if they always are.
+    build_epoch: int | None  # Changes when the models are rebuilt. None if they always are.
     points: int
     models: bytes  # Each model's own summary, by its name, in MessagePack.
 
@@ -32,7 +32,7 @@ class Summary:
     groups: dict[str, GroupSummary]
     pending: PendingReplies | None
     assignments: list[AssignmentBatch]
-    # When each batch with removals was read, by the version that it led to. For the delay metric.
+    # When each batch with removals was read, by the epoch that it led to. For the delay metric.
     removals_read_ms: dict[int, int]
 
 
@@ -53,7 +53,7 @@ class Summarizer:
         self._shard = shard
         self._sent_progress: ShardProgress | None = None
         self._sent_names: set[str] | None = None
-        self._sent_assignments = -1  # The version of the last batch.
+        self._sent_assignments = -1  # The epoch of the last batch.
         self._summarized_at_us: dict[str, int] = {}  # In event time.
         self._round: dict[str, None] = {}  # The groups that still wait for their turn in it.
         shard.changed = dict.fromkeys([*shard.changed, *shard.groups.sizes()], _NO_PROGRESS)
@@ -83,9 +83,9 @@ class Summarizer:
         self._round = {name: None for name in self._round if name in sizes}
         groups = {}
         for name, models in shard.groups.models(list(self._round)):
-            generation = models.generation if shard.groups.is_large(name) else None
+            build_epoch = models.build_epoch if shard.groups.is_large(name) else None
             payload = encode(models.summarize(shard.index))
-            groups[name] = GroupSummary(shard.config.version, generation, sizes[name], payload)
+            groups[name] = GroupSummary(shard.config.version, build_epoch, sizes[name], payload)
             self._summarized_at_us[name] = shard.store.clock_us or 0
             shard.changed.pop(name, None)
             del self._round[name]
@@ -93,11 +93,11 @@ class Summarizer:
                 break
 
         names = None if self._sent_names == sizes.keys() else list(sizes)
-        batches = [at for at in shard.metadata.assignments if at.version > self._sent_assignments]
+        batches = [at for at in shard.metadata.assignments if at.epoch > self._sent_assignments]
         # Progress is reported only up to the oldest change that is not yet summarised.
         self._sent_progress = next(iter(shard.changed.values()), shard.progress)
         self._sent_names = set(sizes)
-        self._sent_assignments = shard.metadata.version
+        self._sent_assignments = shard.metadata.epoch
         removals_read_ms = shard.removals_read_ms
         shard.removals_read_ms = {}
         return Summary(

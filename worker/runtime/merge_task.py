@@ -70,7 +70,7 @@ class MergeTask:
         self._cursors: list[tuple[Cursor, Unpacker[Summary]]] = []
         self._heard_from: set[int] = set()
         self._awaits_summary = False  # The summaries in the log may be from workers long gone.
-        self._removals: list[tuple[int, int, int]] = []  # A shard, its version, and when read.
+        self._removals: list[tuple[int, int, int]] = []  # A shard, its epoch, and when read.
         self._sent_clock_us: int | None = None
         self._check_at = -math.inf
         for partition in (*self._partitions, self._merges.partition):
@@ -326,12 +326,12 @@ class MergeTask:
                 )
                 if ratios := [each.ratios[model] for each in sections if model in each.ratios]:
                     metrics.ratio.labels(model).set(max(ratios))
-        versions = table.solved_progress.versions
+        epochs = table.solved_progress.epochs
         removals = self._removals
         self._removals = []
-        for shard, version, read_ms in removals:
-            if version > versions[shard]:
-                self._removals.append((shard, version, read_ms))
+        for shard, epoch, read_ms in removals:
+            if epoch > epochs[shard]:
+                self._removals.append((shard, epoch, read_ms))
             else:
                 metrics.removal_delay.observe(max(0, now_s - read_ms / 1000))
                 self._unerased.add(now_s)

@@ -231,10 +231,10 @@ class ShardTask:
         sizes: dict[str | int, int] = {at: len(each.models) for at, each in summary.groups.items()}
         if sizes:
             self._group_bytes = sum(sizes.values()) // len(sizes)
-        sizes |= {batch.version: 0 for batch in summary.assignments}
+        sizes |= {batch.epoch: 0 for batch in summary.assignments}
         keys: set[str | int] = {
             *shard.groups.sizes(),
-            *(batch.version for batch in shard.metadata.assignments),
+            *(batch.epoch for batch in shard.metadata.assignments),
         }
 
         def on_commit(written: Written) -> None:
@@ -244,10 +244,10 @@ class ShardTask:
 
     def _take_unsent(self, state: ShardState, room_bytes: int) -> list[AssignmentBatch]:
         """The oldest batches that are still pending, until one has filled the room."""
-        pending = {batch.version for batch in state.shard.metadata.assignments}
+        pending = {batch.epoch for batch in state.shard.metadata.assignments}
         taken = []
         while self._unsent and room_bytes > 0:
-            if (batch := self._unsent.pop(0)).version in pending:
+            if (batch := self._unsent.pop(0)).epoch in pending:
                 taken.append(batch)
                 room_bytes -= batch.ids.values.nbytes + batch.points.values.nbytes
                 room_bytes -= batch.ids.size * _ASSIGNMENT_BYTES_BESIDES_ID_AND_POINT

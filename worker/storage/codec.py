@@ -1,8 +1,8 @@
-"""The format of every record on Shoal's internal topics: versioned, checksummed MessagePack.
+"""The format of every record on Shoal's internal topics: numbered, checksummed MessagePack.
 
-A record is `SHOAL`, the version (uint8), a CRC-32 of the rest, the chunk's number and the count of
-chunks (uint32 each, little-endian), and that chunk of one MessagePack value. From version 3 on,
-the CRC starts from the version, so that a damaged version is noticed too.
+A record is `SHOAL`, the format (uint8), a CRC-32 of the rest, the chunk's number and the count of
+chunks (uint32 each, little-endian), and that chunk of one MessagePack value. From format 3 on,
+the CRC starts from the format, so that a damaged format is noticed too.
 """
 
 import struct
@@ -15,7 +15,7 @@ from worker.errors import UnreadableError
 from worker.serialization import decode_array, encode
 from worker.storage import migrations
 
-VERSION = 3
+FORMAT = 3
 CHUNK_BYTES = 900_000
 
 _MAGIC = b"SHOAL"
@@ -32,8 +32,8 @@ def pack(value: object) -> list[bytes]:
     for number, start in enumerate(starts):
         header = _CHUNK.pack(number, len(starts))
         chunk = payload[start : start + CHUNK_BYTES]
-        checksum = zlib.crc32(chunk, zlib.crc32(header, VERSION))
-        records.append(b"".join([_FRAME.pack(_MAGIC, VERSION, checksum), header, chunk]))
+        checksum = zlib.crc32(chunk, zlib.crc32(header, FORMAT))
+        records.append(b"".join([_FRAME.pack(_MAGIC, FORMAT, checksum), header, chunk]))
     return records
 
 
@@ -51,7 +51,7 @@ class Unpacker(Generic[Value]):
 
     def feed(self, record: bytes | None) -> Value | None:
         """The value that `record` completes, if it completes one."""
-        version, body = _checked(record or b"")
+        format, body = _checked(record or b"")
         number, count = _CHUNK.unpack_from(body)
         if number != len(self._chunks):
             raise UnreadableError("is damaged: a chunk before it is missing")
@@ -62,8 +62,8 @@ class Unpacker(Generic[Value]):
         self._chunks = []
         payload = chunks[0] if count == 1 else b"".join(chunks)
         try:
-            if version < VERSION:
-                return migrations.decode(payload, version, self._kind)
+            if format < FORMAT:
+                return migrations.decode(payload, format, self._kind)
             return self._decoder.decode(payload)
         except msgspec.DecodeError:
             raise UnreadableError("is damaged: it does not have the expected fields") from None
@@ -72,12 +72,12 @@ class Unpacker(Generic[Value]):
 def _checked(record: bytes) -> tuple[int, memoryview]:
     if len(record) < _FRAME.size + _CHUNK.size or not record.startswith(_MAGIC):
         raise UnreadableError("is damaged, or was not written by Shoal")
-    _, version, checksum = _FRAME.unpack_from(record)
-    if version > VERSION:
+    _, format, checksum = _FRAME.unpack_from(record)
+    if format > FORMAT:
         raise UnreadableError(
-            f"has the newer format {version}, and this Shoal reads up to {VERSION}: upgrade it"
+            f"has the newer format {format}, and this Shoal reads up to {FORMAT}: upgrade it"
         )
     body = memoryview(record)[_FRAME.size :]
-    if version == 0 or zlib.crc32(body, version if version >= 3 else 0) != checksum:
+    if format == 0 or zlib.crc32(body, format if format >= 3 else 0) != checksum:
         raise UnreadableError("is damaged: its checksum is wrong")
-    return version, body
+    return format, body

@@ -3,7 +3,7 @@
 A value is upgraded from each format to the next. Fields that have a default need no step here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -17,21 +17,42 @@ Value = TypeVar("Value")
 Fields = dict[str, Any]
 
 
-def decode(payload: Any, version: int, kind: type[Value]) -> Value | None:
+def decode(payload: Any, format: int, kind: type[Value]) -> Value | None:
     """None for a summary of format 1. Its shard sends a new one once it is restored."""
     name = kind.__name__
-    if version == 1 and name == "Summary":
+    if format == 1 and name == "Summary":
         return None
     try:
         fields = msgspec.msgpack.decode(payload)
-        if version == 1:
+        if format == 1:
             fields = _FROM_FORMAT_1[name](fields)
-        if name == "Block" and (edits := fields["edits"]):
-            new = np.full(len(decode_array(None, edits["ops"])), NEW, np.uint8)
-            edits |= {"stream_times_us": edits["times_us"], "fates": encode_array(new)}
+        _upgrade_format_2(name, fields)
         return typed(fields, kind)
     except (KeyError, TypeError):
         raise msgspec.DecodeError from None
+
+
+def _upgrade_format_2(name: str, fields: Fields) -> None:
+    """Give the fields of format 2 the columns and the names that format 3 has."""
+    if name == "Block" and (edits := fields["edits"]):
+        new = np.full(len(decode_array(None, edits["ops"])), NEW, np.uint8)
+        edits |= {"stream_times_us": edits["times_us"], "fates": encode_array(new)}
+    elif name == "CheckpointPart" and (header := fields.get("header")):
+        metadata = header["metadata"]
+        _rename([metadata, *metadata.get("assignments", ())], "version", "epoch")
+        _rename(header["models"].values(), "generation", "build_epoch")
+    elif name == "Summary":
+        _rename(fields["assignments"], "version", "epoch")
+        _rename(fields["groups"].values(), "generation", "build_epoch")
+    elif name == "MergerState":
+        _rename(filter(None, fields["groups"].values()), "generations", "build_epochs")
+    elif name == "ConfigRecord" and fields.get("reset_from"):
+        _upgrade_format_2("MergerState", fields["reset_from"])
+
+
+def _rename(records: Iterable[Fields], old: str, new: str) -> None:
+    for record in records:
+        record[new] = record.pop(old)
 
 
 def _config(shape: Fields | None = None) -> Fields:

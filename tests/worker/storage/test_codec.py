@@ -4,7 +4,7 @@ import pytest
 from tests.events import insert
 from tests.worker.pipeline.rig import Rig, through_codec
 from worker.errors import UnreadableError
-from worker.storage.codec import CHUNK_BYTES, VERSION, Unpacker, pack
+from worker.storage.codec import CHUNK_BYTES, FORMAT, Unpacker, pack
 from worker.storage.removals import Forgets
 
 LARGE = Forgets(np.arange(CHUNK_BYTES // 3, dtype=np.uint64))
@@ -48,9 +48,9 @@ def test_a_missing_chunk_is_noticed():
 
 def test_a_newer_format_asks_for_an_upgrade():
     record = bytearray(pack(LARGE)[0])
-    record[5] = VERSION + 1
+    record[5] = FORMAT + 1
 
-    with pytest.raises(UnreadableError, match=f"newer format {VERSION + 1}.*upgrade"):
+    with pytest.raises(UnreadableError, match=f"newer format {FORMAT + 1}.*upgrade"):
         Unpacker(Forgets).feed(bytes(record))
 
 

@@ -7,7 +7,7 @@ from tests.events import delete, forget, scattered
 from tests.worker.expect import clustered, refusal
 from worker.kafka.names import Partition
 from worker.kafka.reader import read_range
-from worker.storage.codec import VERSION
+from worker.storage.codec import FORMAT
 
 EVENTS = [*scattered(1000, seed=5), delete("p1")]
 
@@ -62,7 +62,7 @@ def test_state_that_cannot_be_read_stops_the_worker_and_a_reset_clears_it(stoppe
     head, points, *rest = checkpoint_records(fleet)
     for records, cause in [
         ([head, points[:-1] + bytes([points[-1] ^ 1]), *rest], "checksum is wrong"),
-        ([head[:5] + bytes([VERSION + 1]) + head[6:]], "newer format"),
+        ([head[:5] + bytes([FORMAT + 1]) + head[6:]], "newer format"),
         ([head, points], "has lost state"),
         ([], "has lost state"),
     ]:

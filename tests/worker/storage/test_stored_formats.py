@@ -12,12 +12,12 @@ from tests.worker.storage.samples.write import FOLDER, SPACES, rig_for
 from worker.pipeline.blocks import Block
 from worker.pipeline.merge import MergerState
 from worker.pipeline.summary import Summary
-from worker.storage.codec import VERSION, Unpacker
+from worker.storage.codec import FORMAT, Unpacker
 from worker.storage.config_log import ConfigRecord, StoredConfig
 from worker.storage.removals import Forgets
 
 
-@pytest.fixture(params=[(v, m) for v in range(1, VERSION + 1) for m in SPACES], ids=str)
+@pytest.fixture(params=[(v, m) for v in range(1, FORMAT + 1) for m in SPACES], ids=str)
 def stored(request):
     """A new rig, its way to make a point, and the sample's records by topic."""
     version, metric = request.param
@@ -55,7 +55,7 @@ def test_a_checkpoint_and_the_log_after_it(stored):
         hotspots = snapshot["denstream"]["clusters"]
         assert [(each["label"], each["weight"]) for each in hotspots] == [(0, pytest.approx(4))]
         assert {each["label"] for each in snapshot["kmeans"]["clusters"]} == {0, 1}
-    assert rig.merger.state.groups[""].generations == [0], "no model was rebuilt"
+    assert rig.merger.state.groups[""].build_epochs == [0], "no model was rebuilt"
 
     barred = [insert("early", point(1)), insert("barred", point(1))]
     barred.append(insert("new", point(1), subject="gone"))

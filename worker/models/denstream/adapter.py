@@ -81,7 +81,7 @@ def follow_hotspots(
     state = replace(last.state or HotspotState(), next_label=last.next_label)
     distance = match_distance(metric, density)
     held = state.history.held if state.history else []
-    labelling = label_clusters(linked, state, distance, last.is_outdated, held)
+    labelling = label_clusters(linked, state, distance, last.is_newly_built, held)
     micro, clusters, is_listed = publishable
     hotspots = hotspots_of(micro, clusters, labelling.labels, metric, is_listed)
 

@@ -80,7 +80,7 @@ class KMeansModel(MemberModel):
             self.seed,
             labels,
             work,
-            last.is_outdated,
+            last.is_newly_built,
             self._cache,
         )
         answer = MeansAnswer(**vars(merged))

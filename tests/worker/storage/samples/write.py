@@ -1,4 +1,4 @@
-"""Writes a sample of each stored format, once for each new version. Never change an old one.
+"""Writes a sample of each stored format, once for each new format. Never change an old one.
 
 usage: python -m tests.worker.storage.samples.write
 """
@@ -12,7 +12,7 @@ from tests.events import delete, forget, insert
 from tests.worker.pipeline.rig import Rig
 from worker.pipeline.route import forgotten_hashes
 from worker.pipeline.summary import Summarizer
-from worker.storage.codec import VERSION, pack
+from worker.storage.codec import FORMAT, pack
 from worker.storage.config_log import ConfigRecord, StateConfig
 from worker.storage.removals import Forgets
 
@@ -58,5 +58,5 @@ def sample(metric):
 
 if __name__ == "__main__":
     for metric in SPACES:
-        with (FOLDER / f"v{VERSION}.{metric}.msgpack").open("xb") as file:
+        with (FOLDER / f"v{FORMAT}.{metric}.msgpack").open("xb") as file:
             file.write(msgspec.msgpack.encode(sample(metric)))
