@@ -8,11 +8,12 @@ from confluent_kafka import KafkaException
 
 from worker.config.settings import Settings
 from worker.config.values import spell_duration
+from worker.erasure.deadline import check_trimming, describe_limits
 from worker.errors import ShoalError
 from worker.kafka.admin import Admin
 from worker.kafka.clients import Clients
 from worker.kafka.errors import TIMEOUT_S, cause_of, is_refusal, with_retries
-from worker.operations import erasure, provision, stored_settings
+from worker.operations import provision, stored_settings
 from worker.operations.mapping_check import check_mapping
 from worker.operations.provision import Plans, TopicSetup
 from worker.operations.topics import Config, TopicPlan
@@ -173,13 +174,13 @@ class Doctor:
             return
         setup, plans = self._planned
         schedule = setup.schedule(plans)
-        if warning := erasure.check_trimming(self._admin, schedule, plans.values()):
+        if warning := check_trimming(self._admin, schedule, plans.values()):
             yield CheckResult(NOTE, "erasure", warning)
         if not schedule.is_promised:
             yield CheckResult(NOTE, "erasure", "erase-within is none, so receipts name no date")
             return
         text = f"removed points leave Shoal's topics within {spell_duration(schedule.deadline_s)}"
-        yield CheckResult(OK, "erasure", f"{text}, given {erasure.describe_limits(schedule)}")
+        yield CheckResult(OK, "erasure", f"{text}, given {describe_limits(schedule)}")
         if not plans[self._names.routed].exists:
             text = "DeleteRecords and tiered storage are checked once the topics exist"
             yield CheckResult(NOTE, "erasure", text)

@@ -11,11 +11,11 @@ import numpy as np
 from confluent_kafka import Producer
 
 from worker.config.settings import Settings
+from worker.erasure.deadline import preferred_schedule
 from worker.kafka.admin import Admin, TopicIds
 from worker.kafka.clients import Clients
 from worker.kafka.errors import TIMEOUT_S
 from worker.kafka.names import Partition
-from worker.operations.erasure import preferred_schedule
 from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
 from worker.pipeline.merge import MergerState
 from worker.runtime.context import Deployment

@@ -7,11 +7,22 @@ from algorithms.core.metric import Metric
 from worker import logs
 from worker.config.settings import Settings
 from worker.config.values import spell_duration
+from worker.erasure.deadline import (
+    DEFAULT_DEADLINE_S,
+    ErasureSchedule,
+    SegmentTimes,
+    check_trimming,
+    choose_schedule,
+    describe_limits,
+    preferred_schedule,
+    require_expiry,
+    trim_refusal,
+)
 from worker.errors import UsageError
 from worker.kafka.admin import Admin
 from worker.kafka.clients import Clients
 from worker.kafka.names import KafkaNames
-from worker.operations import erasure, stored_settings
+from worker.operations import stored_settings
 from worker.operations.mapping_check import check_mapping
 from worker.operations.topics import (
     BATCH_OVERHEAD_BYTES,
@@ -34,7 +45,6 @@ from worker.pipeline.snapshot import SnapshotFormat, most_snapshot_bytes, requir
 from worker.pipeline.store import capacity
 from worker.runtime.context import Deployment
 from worker.storage.config_log import ConfigRecord, append, record_inputs
-from worker.storage.deadline import ErasureSchedule, SegmentTimes
 from worker.storage.removals import read_forgets
 
 # All of Shoal's topics on one cluster. `doctor` makes the plans that `run` applies.
@@ -67,9 +77,7 @@ class TopicSetup:
         )
 
     def plan(self, holding_points: bool) -> Plans:
-        specs = self._specs(
-            erasure.preferred_schedule(self._settings, self._cluster.retention_check_s)
-        )
+        specs = self._specs(preferred_schedule(self._settings, self._cluster.retention_check_s))
         plans = {
             topic: self._planner.plan(topic, spec)
             for topic, spec in specs.items()
@@ -90,8 +98,8 @@ class TopicSetup:
 
     def schedule(self, plans: Plans) -> ErasureSchedule:
         check_s = self._cluster.retention_check_s
-        schedule = erasure.choose_schedule(self._settings, check_s, plans.values())
-        erasure.require_expiry(schedule, plans.values())
+        schedule = choose_schedule(self._settings, check_s, plans.values())
+        require_expiry(schedule, plans.values())
         return schedule
 
     def snapshot_bytes(self, plans: Plans) -> int:
@@ -122,12 +130,12 @@ class TopicSetup:
             return plans
         check_s = self._cluster.retention_check_s
         try:
-            schedule = erasure.choose_schedule(self._settings, check_s, plans.values())
+            schedule = choose_schedule(self._settings, check_s, plans.values())
         except UsageError:
             return plans  # `schedule` raises it again, after the topics' own faults are reported.
         specs = self._specs(schedule)
         changed = {assignments: specs[assignments]} if assignments in plans else {}
-        if not schedule.is_promised and erasure.trim_refusal(self._admin, plans[snapshots]):
+        if not schedule.is_promised and trim_refusal(self._admin, plans[snapshots]):
             changed[snapshots] = expiring(specs[snapshots])
         return plans | {topic: self._planner.plan(topic, spec) for topic, spec in changed.items()}
 
@@ -197,7 +205,7 @@ def plan_topics(
     setup.apply(setup.plan(holding_points=False))  # They show the cluster's defaults.
     planned = setup.plan(holding_points=True)
     require_no_faults(*planned.values())
-    erasure.check_trimming(admin, setup.schedule(planned), planned.values())
+    check_trimming(admin, setup.schedule(planned), planned.values())
     _require_fit(settings, metric, dynamic, setup.snapshot_bytes(planned))
     return setup, planned
 
@@ -210,7 +218,7 @@ def _apply_topics(
     schedule = setup.schedule(applied)
     snapshot_bytes = setup.snapshot_bytes(applied)
     _require_fit(settings, stream_metric(settings), dynamic, snapshot_bytes)
-    if warning := erasure.check_trimming(admin, schedule, applied.values()):
+    if warning := check_trimming(admin, schedule, applied.values()):
         logs.warn(warning)
     _log_deadline(settings, schedule)
     return schedule, snapshot_bytes
@@ -246,8 +254,8 @@ def _log_deadline(settings: Settings, schedule: ErasureSchedule) -> None:
     deadline = spell_duration(schedule.deadline_s)
     if not schedule.is_promised:
         logs.warn("erase-within is none: receipts name no date by which points are erased")
-    elif settings.erase_within is None and schedule.deadline_s > erasure.DEFAULT_DEADLINE_S:
+    elif settings.erase_within is None and schedule.deadline_s > DEFAULT_DEADLINE_S:
         text = f"this broker cannot erase within 24h, so the deadline is {deadline}"
-        logs.warn(text, cause=erasure.describe_limits(schedule))
+        logs.warn(text, cause=describe_limits(schedule))
     else:
         logs.info("removed points are erased", within=deadline)

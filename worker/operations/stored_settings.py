@@ -10,11 +10,11 @@ from worker import logs
 from worker.config.option import flag_name
 from worker.config.settings import Settings
 from worker.config.values import spell_duration
+from worker.erasure.deadline import DEFAULT_DEADLINE_S
 from worker.errors import ShoalError, UsageError
 from worker.kafka.admin import Admin, TopicIds
 from worker.kafka.clients import Clients
 from worker.kafka.names import Partition
-from worker.operations.erasure import DEFAULT_DEADLINE_S
 from worker.operations.stored_state import Report, read_shards
 from worker.pipeline.config import (
     DynamicConfig,

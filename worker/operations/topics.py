@@ -10,16 +10,14 @@ from typing import NamedTuple
 from confluent_kafka import KafkaError, KafkaException
 
 from worker.config.settings import Settings
+from worker.erasure.deadline import TIERING_KEYS, SegmentTimes
 from worker.errors import UsageError
 from worker.kafka.admin import Admin
 from worker.kafka.errors import is_refusal, refusal_of
 from worker.kafka.names import KafkaNames
-from worker.storage.deadline import SegmentTimes
 
 Config = dict[str, str]
 
-# Each turns tiered storage on. They can be turned off safely only when a topic is created.
-TIERING_KEYS = ("remote.storage.enable", "redpanda.remote.write", "confluent.tier.enable")
 BATCH_OVERHEAD_BYTES = 10_000
 LEAST_MESSAGE_BYTES = 1_000_000
 DEFAULT_MESSAGE_BYTES = "1048588"  # Kafka's own default.

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from algorithms.core.arrays import Array
 from worker.config.settings import Settings
+from worker.erasure.deadline import ErasureSchedule
+from worker.erasure.trimming import LogTrimmer
 from worker.kafka.admin import Admin, TopicIds
 from worker.kafka.names import KafkaNames, Partition
-from worker.kafka.transactions import ByteBudget
+from worker.kafka.transactions import BrokerClock, ByteBudget
 from worker.metrics import Metrics
 from worker.pipeline.config import DynamicConfig
 from worker.pipeline.merge import MergerState
-from worker.runtime.trimmer import LogTrimmer
 from worker.storage.config_log import StateConfig
-from worker.storage.deadline import ErasureSchedule
 
 # The end offsets of the input and of the shards' logs. A thread polls them for the loop.
 
@@ -82,14 +82,6 @@ class OffsetMonitor:
         return self.newest.backlog <= _IDLE_BACKLOG
 
 
-class Clock(Protocol):
-    """The brokers' clock, or a test's own."""
-
-    def time(self) -> float: ...
-
-    def monotonic(self) -> float: ...
-
-
 @dataclass(frozen=True)
 class Deployment:
     """What provisioning has found on the cluster, or has stored there."""
@@ -111,5 +103,5 @@ class Context:
     trimmer: LogTrimmer
     monitor: OffsetMonitor
     metrics: Metrics
-    clock: Clock
+    clock: BrokerClock
     budget: ByteBudget = field(default_factory=ByteBudget)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import count, islice
 
 from worker import logs
+from worker.erasure.trimming import KeyedLog, RequestLog, report_unerased
 from worker.kafka.admin import Watermarks
 from worker.kafka.background import Steps, in_background, is_finished
 from worker.kafka.names import Partition
@@ -18,10 +19,9 @@ from worker.pipeline.snapshot import SnapshotFormat, encode_receipt
 from worker.pipeline.summary import Summary
 from worker.runtime.context import Context, Deployment
 from worker.runtime.intake import Rejected
-from worker.runtime.keyed_log import KeyedLog
 from worker.storage.codec import Unpacker, pack
 from worker.storage.log import load_merger_state, stopping_if_unreadable
-from worker.storage.unerased import UnerasedRemovals
+from worker.storage.shards import note_removal
 
 SNAPSHOT_KEY = b"snapshot"
 _SNAPSHOTS = "snapshots"  # Stands in for a shard in the erasure metric.
@@ -45,12 +45,10 @@ class MergeTask:
         names = context.names
         self._shards = range(context.deployment.state.static.shards)
         self._partitions = [Partition(names.summaries, shard) for shard in self._shards]
-        self._snapshots = KeyedLog[str](Partition(names.snapshots), self._schedule, context.trimmer)
-        self._merges = KeyedLog[str](Partition(names.merges), self._schedule, context.trimmer)
-        self._requests = Partition(names.requests)
-        self._requests_trimmed = 0
-        self._requests_rolled_at = -math.inf
-        self._unerased = UnerasedRemovals([])
+        self._snapshots = KeyedLog[str](Partition(names.snapshots), context.trimmer)
+        self._merges = KeyedLog[str](Partition(names.merges), context.trimmer)
+        self._requests = RequestLog(Partition(names.requests), context.trimmer, context.clock)
+        self._unerased_s: list[int] = []
         self._group_bytes = _FIRST_GROUP_BYTES
         self._round_began_at = -math.inf
         self._refreshed_at = -math.inf
@@ -86,8 +84,7 @@ class MergeTask:
             self.on_abort()
         logs = self._snapshots.partition, self._merges.partition
         erased_s = self._context.trimmer.erased_before_s(*logs)
-        self._unerased.drop_before(erased_s)
-        self._context.metrics.unerased_age.since(self._unerased.first_since(erased_s), _SNAPSHOTS)
+        report_unerased(self._unerased_s, erased_s, self._context.metrics, _SNAPSHOTS)
 
     def write(self, transaction: Transaction) -> None:
         """Add snapshots and the clock, if they are due."""
@@ -115,7 +112,8 @@ class MergeTask:
                 own = replace(block, assigned=state.assigned.get(shard))
                 transaction.put(Partition(self._context.names.routed, shard), pack(own))
         if output:
-            self._erase_requests(merger, transaction)
+            replied = merger.state.offsets.get(source_of(*self._requests.partition), 0)
+            self._requests.erase_below(replied, transaction)
         if transaction.records:
             # With an offset in it, the transaction fails if this worker is no longer the merger.
             transaction.offsets[self._merges.partition] = merger.state.sequence
@@ -156,7 +154,8 @@ class MergeTask:
         self._heard_from = set()
         self._awaits_summary = stored is not None
         if stored:
-            self._unerased.add(self._clock.time())  # What the last merger left is not known.
+            # What the last merger left is not known.
+            note_removal(self._unerased_s, self._clock.time())
         self._merger = merger
 
     def _locate(self) -> dict[Partition, Watermarks]:
@@ -187,7 +186,7 @@ class MergeTask:
         is_idle = ends is not None and all(
             table.offsets.get(source_of(*partition), 0) >= end
             for partition, end in ends.inputs.items()
-            if partition != self._requests
+            if partition != self._requests.partition
         )
         clock_us = merger.clock.advance(table.clock_us, is_idle, round(now_s * 1e6))
         wait_s = self._clock_every_s
@@ -277,22 +276,6 @@ class MergeTask:
         transaction.on_commit.append(on_commit)
         return output
 
-    def _erase_requests(self, merger: Merger, transaction: Transaction) -> None:
-        """Trim the removals that have their receipts, and have the broker roll their segment."""
-        offset = merger.state.offsets.get(source_of(*self._requests), 0)
-        now_s = self._clock.monotonic()
-        if offset and now_s - self._requests_rolled_at >= self._schedule.idle_block_s:
-            self._requests_rolled_at = now_s
-            transaction.put(self._requests, [b""])
-
-        def trim(_: Written) -> None:
-            self._requests_trimmed = offset
-            erases_before_s = self._clock.time() - self._schedule.segments.log_roll_s
-            self._context.trimmer.trim(self._requests, offset, erases_before_s)
-
-        if offset > self._requests_trimmed:
-            transaction.on_commit.append(trim)
-
     def _put_replies(
         self, merger: Merger, replies: PendingReplies, now_us: int, transaction: Transaction
     ) -> None:
@@ -334,7 +317,7 @@ class MergeTask:
                 self._removals.append((shard, epoch, read_ms))
             else:
                 metrics.removal_delay.observe(max(0, now_s - read_ms / 1000))
-                self._unerased.add(now_s)
+                note_removal(self._unerased_s, now_s)
 
 
 def _idle_clock_period_s(deployment: Deployment) -> float:

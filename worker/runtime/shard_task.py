@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import count
 
 from worker import logs
+from worker.erasure.trimming import Checkpointer, KeyedLog, report_unerased
 from worker.kafka.admin import Watermarks
 from worker.kafka.background import Steps, in_background, is_finished
 from worker.kafka.names import Partition
@@ -16,9 +17,7 @@ from worker.kafka.reader import Cursor, LogReader, OffsetOutOfRangeError
 from worker.kafka.transactions import Transaction, Written
 from worker.pipeline.assignments import AssignmentBatch
 from worker.pipeline.summary import Summarizer
-from worker.runtime.checkpointer import Checkpointer
 from worker.runtime.context import Context
-from worker.runtime.keyed_log import KeyedLog
 from worker.storage.codec import pack
 from worker.storage.shards import ShardRestorer, ShardState
 
@@ -61,7 +60,7 @@ class ShardTask:
         )
         self._routed, self._checkpoints = self._restorer.partitions(index)
         summaries = Partition(names.summaries, index)
-        self._summaries = KeyedLog(summaries, deployment.schedule, context.trimmer)
+        self._summaries = KeyedLog(summaries, context.trimmer)
         self._group_bytes = _FIRST_GROUP_BYTES
         self._begin(state)
 
@@ -141,7 +140,15 @@ class ShardTask:
         self.close()
         self.state = state
         self._restoring = self._restore()
-        self._checkpointer = Checkpointer(self._context, self._routed, self._checkpoints)
+        context = self._context
+        self._checkpointer = Checkpointer(
+            self._routed,
+            self._checkpoints,
+            context.trimmer,
+            context.clock,
+            context.budget,
+            context.metrics,
+        )
         self._cursor = None
         self._summarizer = None
         self._is_summary_due = False
@@ -257,8 +264,7 @@ class ShardTask:
         context = self._context
         summaries = self._summaries.partition
         erased_s = context.trimmer.erased_before_s(self._routed, self._checkpoints, summaries)
-        state.unerased.drop_before(erased_s)
-        context.metrics.unerased_age.since(state.unerased.first_since(erased_s), self._index)
+        report_unerased(state.unerased_s, erased_s, context.metrics, self._index)
         context.metrics.live_points.labels(self._index).set(len(state.shard.store.table))
         fullness = state.shard.store.usage.fullness(context.deployment.dynamic)
         context.metrics.fullness.labels(self._index).set(fullness)

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from worker.config.settings import Settings
+from worker.erasure.trimming import LogTrimmer
 from worker.errors import ShoalError
 from worker.kafka.admin import Admin
 from worker.kafka.background import PeriodicThread, in_background, is_finished
@@ -28,7 +29,6 @@ from worker.probes import Health
 from worker.runtime.context import POLL_EVERY_S, Context, Deployment, OffsetMonitor
 from worker.runtime.route_task import RouteTask, find_resumption
 from worker.runtime.task_manager import TaskManager
-from worker.runtime.trimmer import LogTrimmer
 from worker.storage import config_log
 from worker.storage.codec import pack
 

@@ -3,6 +3,7 @@
 Workers, `export`, `reshard` and `reset` all read the stored state through this.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,7 +20,6 @@ from worker.pipeline.shard import Shard, new_shard
 from worker.storage.codec import Unpacker
 from worker.storage.config_log import StateConfig
 from worker.storage.log import stopping_if_unreadable
-from worker.storage.unerased import UnerasedRemovals
 
 _BLOCK_OVERHEAD_BYTES = 4000  # Replaying an empty block costs about as much as this many bytes.
 _BLOCKS = Unpacker(Block)
@@ -31,7 +31,7 @@ class ShardState:
 
     token: str
     shard: Shard
-    unerased: UnerasedRemovals
+    unerased_s: list[int]  # The seconds of the removals whose bytes may still be on a disk.
     offset: int = 0
     log_time_s: float = 0  # When the broker got the last block.
     bytes_since_checkpoint: int = 0
@@ -45,7 +45,7 @@ class ShardState:
             is_ours = block.token in ("", self.token)
             time_ms = round(record.time_s * 1000)
             if not is_ours or self.shard.apply(block, time_ms, record.offset < replayed_below):
-                self.unerased.add(record.time_s)
+                note_removal(self.unerased_s, record.time_s)
             self.offset = cursor.position
             self.log_time_s = record.time_s
             self.bytes_since_checkpoint += len(record.value or b"") + _BLOCK_OVERHEAD_BYTES
@@ -53,6 +53,12 @@ class ShardState:
             while self.shard.rebuild_step():
                 yield
         self.offset = cursor.position
+
+
+def note_removal(unerased_s: list[int], time_s: float) -> None:
+    """Add a removal's second to an ascending list, which has each second once."""
+    if not unerased_s or unerased_s[-1] < math.floor(time_s):
+        unerased_s.append(math.floor(time_s))
 
 
 class FoundCheckpoint(NamedTuple):
@@ -102,7 +108,7 @@ class ShardRestorer:
             state = ShardState(
                 self.config.token,
                 found.shard,
-                UnerasedRemovals(position.unerased_s),
+                list(position.unerased_s),
                 position.offset,
             )
             return state, found
@@ -110,7 +116,7 @@ class ShardRestorer:
         dynamic = self.config.first_config
         shard = new_shard(static, dynamic, index, self.metrics, self.has_models)
         shard.store.add_forgets(self.inherited_forgets)
-        return ShardState(self.config.token, shard, UnerasedRemovals([])), None
+        return ShardState(self.config.token, shard, []), None
 
     def replay(
         self, reader: LogReader, state: ShardState, log: Watermarks, replayed_below: float

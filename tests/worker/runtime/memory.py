@@ -9,6 +9,7 @@ import orjson
 from confluent_kafka import Message
 
 from worker.cli.options import settings_of
+from worker.erasure.deadline import ErasureSchedule, SegmentTimes
 from worker.kafka.admin import Watermarks
 from worker.kafka.names import KafkaNames, Partition
 from worker.kafka.reader import Record
@@ -21,7 +22,6 @@ from worker.runtime.merge_task import MergeTask
 from worker.runtime.route_task import Resumption, RouteTask
 from worker.runtime.shard_task import ShardTask
 from worker.storage.config_log import StateConfig
-from worker.storage.deadline import ErasureSchedule, SegmentTimes
 
 START_S = 1_800_000_000
 INPUT = Partition("in")
@@ -101,6 +101,7 @@ class MemoryWorker:
         self.names = KafkaNames("shoal")
         static = StaticConfig(stream_metric(settings), settings.shards, 7, b"secret")
         schedule = ErasureSchedule(deadline_s, 1, 0, segments or SegmentTimes.wanted(deadline_s))
+        cluster.schedule = schedule
         dynamic = dynamic_config(settings, static.metric, schedule.rebuild_after_s)
         state = StateConfig("current", static, dynamic, 0)
         forgets = np.zeros(0, np.uint64)

@@ -9,14 +9,15 @@ import pytest
 
 from tests.events import delete, forget, insert, scattered
 from tests.worker.runtime.memory import INPUT, START_S, MemoryWorker
+from worker.erasure import trimming
+from worker.erasure.deadline import SegmentTimes
 from worker.kafka.names import Partition
 from worker.kafka.transactions import Transaction
 from worker.pipeline import shard
 from worker.pipeline.blocks import Block, source_of
 from worker.pipeline.merge import MergerState
-from worker.runtime import checkpointer, shard_task
+from worker.runtime import shard_task
 from worker.storage.codec import pack
-from worker.storage.deadline import SegmentTimes
 
 DENSE = {"models": "denstream", "radius": "300km"}
 
@@ -188,7 +189,7 @@ def test_a_receipt_has_its_deadline_and_every_log_is_erased_by_then():
 
 
 def test_with_long_segments_the_log_stays_short_and_no_erasure_is_claimed_early(monkeypatch):
-    monkeypatch.setattr(checkpointer, "_LEAST_LOG_BYTES", 40_000)  # Some ten blocks.
+    monkeypatch.setattr(trimming, "_LEAST_LOG_BYTES", 40_000)  # Some ten blocks.
     worker = MemoryWorker(deadline_s=86400, segments=SegmentTimes(10800, 10800, 60))
     routed = Partition(worker.names.routed)
     checkpoints = Partition(worker.names.checkpoints)

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from worker.config.settings import Settings
+from worker.erasure.deadline import choose_schedule
 from worker.errors import UsageError
-from worker.operations.erasure import choose_schedule
 from worker.operations.topics import TopicPlan, TopicSpec, nearest_allowed
 
 HOUR = 3600
