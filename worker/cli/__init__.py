@@ -1,4 +1,4 @@
-"""The `shoal` command. Each command imports its machinery when it runs, so that help is quick."""
+"""The `shoal` command. It ends with one line, and no traceback, on a failure that is foreseen."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ import sys
 import click
 
 from worker import logs
-from worker.cli import cluster, points, workers
+from worker.cli import commands
 from worker.errors import ShoalError
 
 _INTERRUPTED = 130
@@ -14,9 +14,9 @@ _INTERRUPTED = 130
 
 @click.group(
     commands=[
-        *(workers.run, workers.demo, cluster.cluster, points.send, points.show),
-        *(points.forget, points.serve, cluster.suggest, workers.doctor),
-        *(points.export, workers.configure, workers.reshard, workers.reset),
+        *(commands.run, commands.demo, commands.cluster, commands.send, commands.show),
+        *(commands.forget, commands.serve, commands.suggest, commands.doctor),
+        *(commands.export, commands.configure, commands.reshard, commands.reset),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Example: shoal demo",

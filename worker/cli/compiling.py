@@ -1,4 +1,8 @@
-"""What a command does when a kernel is not in the cache yet."""
+"""What a command does when a kernel is not in the cache yet.
+
+It tells the user why the start is slow, and may share the compiling among child processes, which
+run this module.
+"""
 
 import gc
 import os
@@ -16,11 +20,11 @@ from worker.cli.terminal import progress_bar
 if TYPE_CHECKING:
     from worker.pipeline.config import DynamicConfig, StaticConfig
 
-_NOTICE = "compiling kernels for this machine; later runs find them cached"
 _HALF_DONE_KERNELS = 12  # A part's bar is half full after so many, since its total is not known.
 
 
 def announce_compiling(say: Callable[[str], None]) -> None:
+    """Say once that kernels are compiled, when the first one is missing."""
     from algorithms.core.compiled import KernelCache
 
     KernelCache.on_miss = lambda: _announce(say)
@@ -56,7 +60,7 @@ def compile_on_all_cores(
 
 @cache
 def _announce(say: Callable[[str], None]) -> None:
-    say(_NOTICE)
+    say("compiling kernels for this machine; later runs find them cached")
 
 
 def _run_child(config: bytes) -> Iterator[bytes]:

@@ -1,40 +1,46 @@
-"""Reads a file for a command, with a progress bar, and reports on stderr what was not used."""
+"""The work of the commands that read a file: one pass over its rows, `cluster` and `suggest`.
+
+Notes, progress and rejected rows go to stderr, so that stdout holds only the result.
+"""
 
 import math
+import secrets
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+import click
+import numpy as np
+import orjson
+from click.core import ParameterSource
+
+from algorithms.core.arrays import Array, Ragged
+from algorithms.core.labels import NO_LABEL
+from worker.cli.compiling import compile_on_all_cores
+from worker.cli.options import OPTIONS
 from worker.cli.terminal import progress_bar
 from worker.config.option import flag_name
 from worker.config.settings import Settings
+from worker.config.values import spell_length
 from worker.errors import UsageError
 from worker.events import NULL_POINT, OUT_OF_BOUNDS, Events
 from worker.files import EventFile
+from worker.files.export import write_labels
 from worker.logs import say
+from worker.pipeline.config import StaticConfig, dynamic_config, model_names
+from worker.pipeline.local import LocalPipeline
+from worker.pipeline.solver import Solution, live_points
+from worker.tuning.sample import Sample
+from worker.tuning.suggest import Suggestion, suggestions, with_suggested_density
 
 _WITHOUT_POINT = {NULL_POINT: "have a null point", OUT_OF_BOUNDS: "are outside bounds"}
-
-
-def open_events(path: str, settings: Settings) -> EventFile:
-    """Open a file to cluster. It must have times if a setting needs them."""
-    file = EventFile(path, settings)
-    if not file.has_times and (needing := timed_settings(settings)):
-        file.__exit__()
-        raise UsageError(
-            f"{file.name}: no time column was found for {needing}: set time-field, or set "
-            f"{needing} to none"
-        )
-    return file
-
-
-def timed_settings(settings: Settings) -> str:
-    """Names the settings in use that depend on event time."""
-    seconds = {"window": settings.window, "half_life": settings.model_settings.get("half_life")}
-    return " and ".join(flag_name(key) for key in seconds if seconds[key] not in (None, math.inf))
+_MAX_PLOTTED = 50_000
 
 
 class FilePass:
-    """Iterates once over a file's events, and names and counts the rows that are rejected."""
+    """One pass over a file's events, which names and counts the rows that are rejected."""
 
     def __init__(self, file: EventFile, doing: str) -> None:
         self.events = 0
@@ -64,10 +70,176 @@ class FilePass:
     def reject(self, row: int, cause: str) -> None:
         """Count a valid row that its shard refused as rejected."""
         say(f"row {row}: {cause}")
-        self.events = self.events - 1
-        self.rejects = self.rejects + 1
+        self.events -= 1
+        self.rejects += 1
 
     def exit_status(self) -> int:
         if self.rejects:
             say(f"{self.rejects:,} row(s) were rejected; the other {self.events:,} were used")
         return 1 if self.rejects else 0
+
+
+def open_events(path: str, settings: Settings) -> EventFile:
+    """Open a file to cluster. It must have times if a setting needs them."""
+    file = EventFile(path, settings)
+    if not file.has_times and (needing := _timed_settings(settings)):
+        file.__exit__()
+        raise UsageError(
+            f"{file.name}: no time column was found for {needing}: set time-field, or set "
+            f"{needing} to none"
+        )
+    return file
+
+
+def _timed_settings(settings: Settings) -> str:
+    """Names the settings in use that depend on event time."""
+    seconds = {"window": settings.window, "half_life": settings.model_settings.get("half_life")}
+    return " and ".join(flag_name(key) for key in seconds if seconds[key] not in (None, math.inf))
+
+
+def cluster_file(path: str, settings: Settings) -> tuple[LocalPipeline, int]:
+    """Feed a file to a new pipeline, and return it with the exit status."""
+    seed = settings.seed or 0
+    given = settings.model_settings
+    settings = replace(
+        settings, model_settings=given | {"half_life": given["half_life"] or math.inf}
+    )
+    with open_events(path, settings) as file:
+        rows = FilePass(file, "clustering")
+        batches: Iterable[Events] = rows
+        if given["radius"] is None and "denstream" in model_names(settings, file.metric):
+            sample = Sample(file.metric, seed, settings.window)
+            if path != "-" and Path(path).is_file():
+                with open_events(path, settings) as again, progress_bar("sampling") as show:
+                    for events, _ in again:
+                        sample.add_all([events])
+                        show(again.progress())
+            else:
+                batches = list(rows)  # A pipe can be read only once.
+                sample.add_all(batches)
+            settings = with_suggested_density(sample, settings)
+            found = settings.model_settings
+            radius = (spell_length if file.metric.is_geo else str)(found["radius"].value)
+            rest = f"--min-weight {found['min_weight']:g} --reach {found['reach']:g}"
+            say(f"DenStream, as suggested: --radius {radius} {rest}")
+            if settings.group_settings:
+                say("large groups have settings of their own, which `shoal suggest` prints")
+        static = StaticConfig(file.metric, settings.shards, seed, secrets.token_bytes(32))
+        dynamic = dynamic_config(settings, file.metric)
+        compile_on_all_cores(static, dynamic, say)
+        pipeline = LocalPipeline(static, dynamic, settings.vectors)
+        for events in batches:
+            for refusal in pipeline.feed(events):
+                rows.reject(refusal.offset, refusal.cause)
+    if (replaced := pipeline.count("insert", "replaced")) and not settings.mapping().append:
+        did = "row replaced an earlier one" if replaced == 1 else "rows replaced earlier ones"
+        say(f"{replaced:,} {did} with the same id")
+    for op in ("delete", "forget"):
+        if absent := pipeline.count(op, "absent"):
+            say(f"{absent:,} {op}(s) matched no live point: ids and subjects must match exactly")
+    return pipeline, rows.exit_status()
+
+
+def save_labels(
+    path: Path, pipeline: LocalPipeline, solutions: dict[str, Solution], with_groups: bool
+) -> None:
+    """Write each live point's id, group and clusters to a CSV file."""
+    ids: list[str] = []
+    models = next(iter(solutions.values())).models
+    columns: dict[str, Any] = {name: [] for name in (*(["group"] if with_groups else []), *models)}
+    for shard in pipeline.shards:
+        for part in live_points(shard, shard.store.table.live_slots()):
+            ids += part.ids.texts()
+            if with_groups:
+                columns["group"] += [part.group] * part.ids.size
+            for model, labels in part.labels(solutions).items():
+                columns[model] += labels.tolist()
+    # Numbered rows come out in their order.
+    order = sorted(range(len(ids)), key=lambda row: (len(ids[row]), ids[row]))
+    in_order = {name: [column[row] for row in order] for name, column in columns.items()}
+    write_labels(path, [ids[row] for row in order], dict(in_order))
+
+
+def points_to_plot(
+    pipeline: LocalPipeline, solutions: dict[str, Solution], group: str
+) -> tuple[Ragged, Array]:
+    """An even sample of a group's live points, and their clusters in the first model."""
+    points = []
+    labels = []
+    for shard in pipeline.shards:
+        table = shard.store.table
+        slots = shard.groups.slots_in(group, table.live_slots())
+        slots = slots[np.argsort(table.ranks[slots])[: _MAX_PLOTTED // len(pipeline.shards)]]
+        points.append(table.store.read(slots))
+        for part in live_points(shard, slots):
+            labels += next(iter(part.labels(solutions).values())).tolist()
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+    numbers |= {NO_LABEL: NO_LABEL, None: NO_LABEL}
+    return Ragged.joined(points), np.array([numbers[label] for label in labels], np.int64)
+
+
+def sample_file(path: str, settings: Settings) -> tuple[Sample, bool]:
+    """A sample of a file's events, and whether they have times."""
+    with EventFile(path, settings) as file:
+        sample = Sample(file.metric, settings.seed or 0, settings.window)
+        sample.add_all(FilePass(file, "sampling"))
+        if not file.has_times and (needing := _timed_settings(settings)):
+            say(f"no time column was found, so these settings ignore {needing}: set time-field")
+        return sample, file.has_times
+
+
+def print_suggestions(sample: Sample, settings: Settings, has_times: bool) -> None:
+    """Print a config file of the settings that suit the sample, and those that the user gave."""
+    context = click.get_current_context()
+    given = {
+        key: text
+        for key, text in context.meta.get("texts", {}).items()
+        if key in OPTIONS and context.get_parameter_source(key) != ParameterSource.DEFAULT
+    }
+    found = suggestions(sample, settings, has_times)
+    config = context.params["config"]
+    secret = [key for key, text in given.items() if _may_hold_secret(key, text)]
+    _print_suggested(found.settings, given)
+    _print_given({key: text for key, text in given.items() if key not in secret})
+    if found.near_duplicates:
+        where = "above and in the tables" if found.by_group else "above"
+        click.echo(
+            f"\n# For near-duplicates instead of topics, use these in place of those {where}:"
+        )
+        for key, value, reason in found.near_duplicates:
+            click.echo(f"# {key} = {_toml(value)}  # {reason}")
+    for name, table in config.topic.items():
+        click.echo(f"\n[topic.{_toml(name)}]")
+        _print_given(table)
+    for name in found.by_group | config.group:
+        table = config.group.get(name, {})
+        click.echo(f"\n[group.{_toml(name)}]")
+        _print_suggested(found.by_group.get(name, []), given | table)
+        _print_given(table)
+    secret += [f"[{kind}]" for kind in ("kafka", "registry") if getattr(config, kind)]
+    if secret:
+        say(f"not printed, as they may hold secrets: {', '.join(secret)}")
+
+
+def _may_hold_secret(key: str, text: str) -> bool:
+    """Whether a setting is a secret, or a URL that may hold a password or an API key."""
+    return key in ("token", "basemap") or (
+        key == "schema_registry" and ("@" in text or "?" in text)
+    )
+
+
+def _print_suggested(suggestions: list[Suggestion], given: dict[str, str]) -> None:
+    for key, value, reason in suggestions:
+        if key not in given:
+            click.echo(f"# {reason}\n{key} = {_toml(value)}")
+
+
+def _print_given(given: dict[str, str]) -> None:
+    for key, text in given.items():
+        click.echo(f"# as given\n{key} = {_toml(text)}")
+
+
+def _toml(value: object) -> str:
+    """A value or a quoted key. A group's name is users' text, so no control character is left."""
+    text = orjson.dumps(value).decode()
+    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)

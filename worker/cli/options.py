@@ -1,40 +1,50 @@
-"""The flags that all commands share. click takes a flag, else a variable, else the config file."""
+"""Where a command's settings come from: a flag, else a variable, else the config file.
 
+`command` gives every setting to every command as a click option, and gathers their values into one
+`Settings`. The file's values are click's defaults, so all three sources are parsed alike.
+"""
+
+import difflib
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Collection
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import msgspec
 from click.core import ParameterSource
 
 from worker import logs, models
 from worker.config.mapping import Mapping
 from worker.config.option import SECTIONS, Option, flag_name, options_of
 from worker.config.settings import FileSettings, Settings
-from worker.config.sources import (
-    ConfigFile,
-    pop_bootstrap,
-    properties_from_variables,
-    read_config_file,
-    require_known,
-)
+from worker.errors import UsageError
 
 _MODEL_SETTINGS = list(map(models.settings_class, models.MODEL_NAMES))
 OPTIONS = options_of(Settings, Mapping, FileSettings, *_MODEL_SETTINGS)
 # What may be published of a group's members holds for all groups.
-WORKER_SECTIONS = ("Kafka", "Input", "Points", "Models", "Fields", "Worker")
 _GROUP_OPTIONS = {
     key: option
     for key, option in options_of(*_MODEL_SETTINGS).items()
     if key not in ("examples", "min_subjects")
 }
+_BROKER_PROPERTIES = ("bootstrap.servers", "metadata.broker.list")
 
 
-class SettingsCommand(click.Command):
-    """Takes every setting, so that one file serves all commands."""
+class _ConfigFile(msgspec.Struct):
+    """The tables of a config file. Its values are texts, as flags would give them."""
+
+    settings: dict[str, str] = {}
+    kafka: dict[str, str] = {}
+    registry: dict[str, str] = {}
+    topic: dict[str, dict[str, str]] = {}
+    group: dict[str, dict[str, str]] = {}
+
+
+class _SettingsCommand(click.Command):
+    """A command that takes every setting, so that one config file serves all commands."""
 
     listed: tuple[str, ...] = ()  # The sections, and the keys of other settings, that help shows.
 
@@ -63,12 +73,12 @@ def command(*listed: str, example: str) -> Callable[[Callable[..., Any]], click.
 
     def decorate(function: Callable[..., Any]) -> click.Command:
         @functools.wraps(function)
-        def with_settings(config: ConfigFile, **arguments: Any) -> Any:
+        def with_settings(config: _ConfigFile, **arguments: Any) -> Any:
             settings = _settings({key: arguments.pop(key) for key in OPTIONS}, config)
             logs.log_to_stderr(settings.log_format)
             return function(settings=settings, **arguments)
 
-        made = click.command(cls=SettingsCommand, epilog=f"Example: {example}")(with_settings)
+        made = click.command(cls=_SettingsCommand, epilog=f"Example: {example}")(with_settings)
         made.listed = listed
         made.params += [_CONFIG, *OPTIONS.values()]
         return made
@@ -83,9 +93,63 @@ def settings_of(**flags: object) -> Settings:
     return parse(arguments, standalone_mode=False)
 
 
-def _load_config(context: click.Context, _: click.Parameter, path: Path | None) -> ConfigFile:
-    config = read_config_file(path) if path else ConfigFile()
-    require_known(config.settings, OPTIONS)
+def _settings(values: dict[str, Any], config: _ConfigFile) -> Settings:
+    def values_of(*classes: type) -> dict[str, Any]:
+        return {key: values[key] for key in options_of(*classes)}
+
+    kafka = _properties_from_variables("SHOAL_KAFKA_")
+    bootstrap = _pop_bootstrap(kafka)
+    if click.get_current_context().get_parameter_source("bootstrap") != ParameterSource.COMMANDLINE:
+        values = values | bootstrap
+    mapping = Mapping(**values_of(Mapping))
+    return Settings(
+        **values_of(Settings),
+        kafka=config.kafka | kafka,
+        registry=config.registry | _properties_from_variables("SHOAL_REGISTRY_"),
+        file=FileSettings(**values_of(FileSettings)),
+        default_mapping=mapping,
+        topic_mappings={
+            topic: mapping.overridden(_parsed(table, options_of(Mapping)))
+            for topic, table in config.topic.items()
+        },
+        model_settings=values_of(*_MODEL_SETTINGS),
+        group_settings={
+            name: _parsed(table, _GROUP_OPTIONS) for name, table in config.group.items()
+        },
+    )
+
+
+def _parsed(table: dict[str, str], options: dict[str, Option]) -> dict[str, Any]:
+    _require_known(table, options)
+    return {key: options[key].type_cast_value(None, text) for key, text in table.items()}
+
+
+def _properties_from_variables(prefix: str) -> dict[str, str]:
+    return {
+        name.removeprefix(prefix).lower().replace("_", "."): text
+        for name, text in os.environ.items()
+        if name.startswith(prefix)
+    }
+
+
+def _pop_bootstrap(properties: dict[str, str]) -> dict[str, str]:
+    """Take the brokers out of a Kafka client's properties, as the setting `bootstrap`."""
+    texts = [properties.pop(key, "").strip() for key in _BROKER_PROPERTIES]
+    brokers = next(filter(None, texts), None)
+    return {"bootstrap": brokers} if brokers else {}
+
+
+def _require_known(keys: Collection[str], known: Collection[str]) -> None:
+    if unknown := set(keys) - set(known):
+        key = min(unknown)
+        similar = difflib.get_close_matches(key, known, 1)
+        hint = f": did you mean {similar[0]}?" if similar else ""
+        raise UsageError(f"the config file has an unknown setting {key}{hint}")
+
+
+def _load_config(context: click.Context, _: click.Parameter, path: Path | None) -> _ConfigFile:
+    config = _read_config_file(path) if path else _ConfigFile()
+    _require_known(config.settings, OPTIONS)
     context.default_map = config.settings
     return config
 
@@ -101,54 +165,53 @@ _CONFIG = click.Option(
 )
 
 
-def _settings(values: dict[str, Any], config: ConfigFile) -> Settings:
-    def values_of(*classes: type) -> dict[str, Any]:
-        return {key: values[key] for key in options_of(*classes)}
-
-    kafka = properties_from_variables("SHOAL_KAFKA_")
-    bootstrap = pop_bootstrap(kafka)
-    if click.get_current_context().get_parameter_source("bootstrap") != ParameterSource.COMMANDLINE:
-        values = values | bootstrap
-    mapping = Mapping(**values_of(Mapping))
-    return Settings(
-        **values_of(Settings),
-        kafka=config.kafka | kafka,
-        registry=config.registry | properties_from_variables("SHOAL_REGISTRY_"),
-        file=FileSettings(**values_of(FileSettings)),
-        default_mapping=mapping,
-        topic_mappings={
-            topic: mapping.overridden(_parsed(table, options_of(Mapping)))
-            for topic, table in config.topic.items()
-        },
-        model_settings=values_of(*_MODEL_SETTINGS),
-        group_settings={
-            name: _parsed(table, _GROUP_OPTIONS) for name, table in config.group.items()
-        },
-    )
+def _read_config_file(path: Path) -> _ConfigFile:
+    try:
+        document = msgspec.toml.decode(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    kafka, registry, topic = (_pop_table(document, name) for name in ("kafka", "registry", "topic"))
+    group = _by_name("group", _pop_table(document, "group"))
+    settings = _flattened(document) | _pop_bootstrap(kafka)
+    return _ConfigFile(settings, kafka, registry, _by_name("topic", topic), group)
 
 
-def _parsed(table: dict[str, str], options: dict[str, Option]) -> dict[str, Any]:
-    require_known(table, options)
-    return {key: options[key].parse(text) for key, text in table.items()}
+def _pop_table(document: dict[str, Any], name: str) -> dict[str, str]:
+    if not isinstance(table := document.pop(name, {}), dict):
+        raise UsageError(f"{name} in the config file must be a table, as in [{name}]")
+    return _flattened(table)
 
 
-# Connecting a command to Kafka.
+def _by_name(kind: str, table: dict[str, str]) -> dict[str, dict[str, str]]:
+    """The tables `[kind.NAME]`. A name may have dots."""
+    tables: dict[str, dict[str, str]] = {}
+    for path, text in table.items():
+        name, dot, key = path.rpartition(".")
+        if not dot:
+            raise UsageError(f"[{kind}] needs the name of a {kind}, as in [{kind}.NAME]")
+        tables.setdefault(name, {})[key] = text
+    return tables
 
 
-if TYPE_CHECKING:
-    from worker.kafka.admin import Admin
-    from worker.kafka.clients import Clients
+def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """A table's values as texts, under dotted keys.
+
+    TOML reads an unquoted name with dots, such as `sasl.username`, as a table within a table.
+    """
+    flat: dict[str, str] = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = _text(value)
+    return flat
 
 
-@contextmanager
-def connected(settings: Settings, doing: str) -> Iterator[tuple["Clients", "Admin"]]:
-    """Reach the cluster, and turn any Kafka fault of the body into one line."""
-    from worker.kafka.admin import Admin
-    from worker.kafka.clients import Clients
-    from worker.kafka.errors import explained
-
-    clients = Clients(settings)
-    admin = Admin(clients)
-    admin.brokers()
-    with explained(doing):
-        yield clients, admin
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,1 +1,1 @@
-"""Settings: what there is to set, and where the values come from."""
+"""The settings: what there is to set, and how each value is written."""

@@ -12,7 +12,7 @@ SECTIONS = ("Kafka", "Input", "Points", "Fields", "Files", "Models", "Worker", "
 
 
 class Option(click.Option):
-    """Parses text in the same way, wherever it came from."""
+    """The click option of a setting. It parses text in the same way, wherever that came from."""
 
     def __init__(self, key: str, section: str, type: Any, default: str | None, help: str) -> None:
         # A boolean flag with no value means true.
@@ -37,9 +37,6 @@ class Option(click.Option):
         except click.BadParameter as error:
             raise UsageError(f"{flag_name(self.key)}: {error.message}") from None
 
-    def parse(self, text: str) -> Any:
-        return self.type_cast_value(None, text)
-
 
 def setting(section: str, type: Any, default: str | None, help: str) -> Any:
     """A dataclass field. `type` is one of click's, and `default` is written as a user would."""
@@ -48,7 +45,7 @@ def setting(section: str, type: Any, default: str | None, help: str) -> Any:
 
 
 def options_of(*classes: type) -> dict[str, Option]:
-    """By key, the settings that dataclasses declare."""
+    """The settings that dataclasses declare, by key."""
     return {
         field.name: Option(field.name, *field.metadata["option"])
         for each in classes

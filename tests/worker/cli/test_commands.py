@@ -109,6 +109,6 @@ def test_help_lists_the_settings_that_a_command_needs(shoal, command, flag):
     ],
 )
 def test_a_boolean_flag_takes_only_a_boolean(arguments, file, append):
-    given = cli.cluster.cluster.make_context("cluster", arguments.split()).params
+    given = cli.shoal.commands["cluster"].make_context("cluster", arguments.split()).params
 
     assert (given["file"], given["append"]) == (file, append)
