@@ -20,8 +20,7 @@ from worker.kafka.names import KafkaNames, Partition
 from worker.kafka.transactions import BlockingProducer
 from worker.operations.stored_state import Report, read_shards, require_stopped
 from worker.operations.topics import ClusterDefaults, TopicPlanner, TopicSpec
-from worker.pipeline.checkpoint import CheckpointPart, numbered
-from worker.pipeline.repartition import repartition
+from worker.pipeline.checkpoint import CheckpointPart, numbered, repartition
 from worker.storage.codec import pack
 from worker.storage.config_log import ConfigRecord, Reshard, StoredConfig, append, read_config
 from worker.storage.log import read_merger_state, read_values

@@ -27,7 +27,7 @@ from worker.kafka.transactions import BlockingProducer
 from worker.logs import say
 from worker.models import MODEL_NAMES
 from worker.pipeline.blocks import source_of, subject_hashes
-from worker.pipeline.receipts import removal_name
+from worker.pipeline.outbox import removal_name
 from worker.runtime.intake import OWN_FORMAT
 from worker.storage.codec import pack
 from worker.storage.config_log import read_config

@@ -16,7 +16,7 @@ from worker.pipeline.blocks import Block
 from worker.pipeline.config import DynamicConfig, StaticConfig, models_of
 from worker.pipeline.group_models import repeat_journal
 from worker.pipeline.merge import MergeOutput, Merger, MergerState
-from worker.pipeline.receipts import RefusedInsert, join_replies
+from worker.pipeline.outbox import RefusedInsert, join_replies
 from worker.pipeline.route import Router, edits_of
 from worker.pipeline.shard import new_shard
 from worker.pipeline.snapshot import SnapshotFormat, most_snapshot_bytes

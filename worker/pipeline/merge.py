@@ -11,13 +11,18 @@ import orjson
 from algorithms.core.arrays import Array, Ragged
 from worker.metrics import Metrics
 from worker.models import model_class
-from worker.pipeline.assignments import AssignmentBatch, AssignmentRecords, assignment_records
 from worker.pipeline.blocks import partition_of, source_of
 from worker.pipeline.clock import StreamClock
 from worker.pipeline.config import NO_WINDOW, DynamicConfig, StaticConfig
-from worker.pipeline.progress import raise_each
-from worker.pipeline.receipts import PendingReplies, join_replies
+from worker.pipeline.outbox import (
+    AssignmentBatch,
+    AssignmentRecords,
+    PendingReplies,
+    assignment_records,
+    join_replies,
+)
 from worker.pipeline.reread import Reread
+from worker.pipeline.shard import raise_each
 from worker.pipeline.snapshot import Sections, SnapshotFormat, encode_change, encode_snapshot
 from worker.pipeline.solver import GroupState, Solution, Solver
 from worker.pipeline.store.indexes import NO_GROUP

@@ -33,8 +33,7 @@ from worker.pipeline.blocks import (
 )
 from worker.pipeline.checkpoint import TOMBSTONES_IN_PART
 from worker.pipeline.config import StaticConfig
-from worker.pipeline.progress import raise_each
-from worker.pipeline.shard import Shard
+from worker.pipeline.shard import Shard, raise_each
 from worker.pipeline.store import point_store
 from worker.pipeline.store.indexes import rows_by_value
 from worker.pipeline.store.point_store import BY_SECRET

@@ -12,7 +12,7 @@ from worker.pipeline.blocks import NEW, NO_SUBJECT, Block, Edits, id_hashes, sub
 from worker.pipeline.clock import RecentTimes, clock_step_us
 from worker.pipeline.config import DynamicConfig, StaticConfig
 from worker.pipeline.reread import Fates, Reread
-from worker.pipeline.store.tombstones import SHARD_BITS
+from worker.pipeline.store.tombstones import shards_of
 
 # The bytes of an edit besides its id, point, request and group.
 _FIXED_EDIT_BYTES = 80
@@ -144,11 +144,6 @@ def forgotten_hashes(config: StaticConfig, edits: Edits) -> Array:
     subjects = edits.subjects[forgets]
     of_ids = id_hashes(config, ids)[ids.lengths > 0]
     return np.concatenate([of_ids, subjects[subjects != NO_SUBJECT]])
-
-
-def shards_of(ranks: Array, shards: int) -> Array:
-    """The shard of each id, from its rank: a hash of the id that is keyed by the seed."""
-    return (ranks & SHARD_BITS) % shards
 
 
 def route(

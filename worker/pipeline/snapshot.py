@@ -10,7 +10,7 @@ from worker import logs
 from worker.errors import UsageError
 from worker.models.model import Json, Model, VectorFormat, iso_time
 from worker.pipeline.config import StaticConfig
-from worker.pipeline.receipts import Receipt
+from worker.pipeline.outbox import Receipt
 from worker.pipeline.solver import Solution
 
 SCHEMA = 1

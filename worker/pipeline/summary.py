@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from worker.pipeline.assignments import AssignmentBatch
 from worker.pipeline.config import DynamicConfig, models_of
-from worker.pipeline.progress import ShardProgress
-from worker.pipeline.receipts import PendingReplies
-from worker.pipeline.shard import Shard
+from worker.pipeline.outbox import AssignmentBatch, PendingReplies
+from worker.pipeline.shard import Shard, ShardProgress
 from worker.serialization import encode
 
 

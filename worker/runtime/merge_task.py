@@ -14,7 +14,7 @@ from worker.kafka.transactions import Transaction, Written
 from worker.pipeline.blocks import Block, partition_of, source_of
 from worker.pipeline.clock import shortest_span_us
 from worker.pipeline.merge import MergeOutput, Merger
-from worker.pipeline.receipts import PendingReplies
+from worker.pipeline.outbox import PendingReplies
 from worker.pipeline.snapshot import SnapshotFormat, encode_receipt
 from worker.pipeline.summary import Summary
 from worker.runtime.context import Context, Deployment

@@ -15,7 +15,7 @@ from worker.kafka.background import Steps, in_background, is_finished
 from worker.kafka.names import Partition
 from worker.kafka.reader import Cursor, LogReader, OffsetOutOfRangeError
 from worker.kafka.transactions import Transaction, Written
-from worker.pipeline.assignments import AssignmentBatch
+from worker.pipeline.outbox import AssignmentBatch
 from worker.pipeline.summary import Summarizer
 from worker.runtime.context import Context
 from worker.storage.codec import pack

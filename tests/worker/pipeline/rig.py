@@ -12,10 +12,10 @@ from worker.events import INSERT
 from worker.metrics import Metrics
 from worker.pipeline import checkpoint
 from worker.pipeline.blocks import Block, source_of
+from worker.pipeline.checkpoint import repartition
 from worker.pipeline.clock import RecentTimes, clock_step_us
 from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
 from worker.pipeline.merge import Merger, MergerState
-from worker.pipeline.repartition import repartition
 from worker.pipeline.route import edits_of, route
 from worker.pipeline.shard import new_shard
 from worker.pipeline.snapshot import SnapshotFormat

@@ -8,7 +8,7 @@ import pytest
 from tests.events import delete, forget, insert, scattered
 from tests.schemas import validate
 from tests.worker.pipeline.rig import ALL_MODELS, Rig
-from worker.pipeline.repartition import repartition
+from worker.pipeline.checkpoint import repartition
 from worker.web.assign import assign
 
 

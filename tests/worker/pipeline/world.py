@@ -14,9 +14,9 @@ from worker.events import DELETE, FORGET, INSERT, NULL_POINT, Events
 from worker.metrics import Metrics
 from worker.pipeline import checkpoint
 from worker.pipeline.blocks import Block
+from worker.pipeline.checkpoint import repartition
 from worker.pipeline.config import DynamicConfig, StaticConfig
-from worker.pipeline.receipts import join_replies
-from worker.pipeline.repartition import repartition
+from worker.pipeline.outbox import join_replies
 from worker.pipeline.reread import Fates, Reread, Survey, survey_shards
 from worker.pipeline.route import Router, edits_of, forgotten_hashes
 from worker.pipeline.shard import new_shard

@@ -20,7 +20,7 @@ _EMPTY = 0
 # removed it. Its hash is the id's with this bit flipped. Its SOURCE is the complement of the bits
 # of the id's rank that choose the shard, which makes it negative and lets a reshard place it.
 _BAR = np.uint64(2)
-SHARD_BITS = np.uint64((1 << 20) - 1)
+_SHARD_BITS = np.uint64((1 << 20) - 1)
 _LEAST_ROWS = 1024
 
 
@@ -54,6 +54,11 @@ class Tombstones(NamedTuple):
         tombstones = self.with_room(len(rows))
         _put_rows(tombstones, rows)
         return tombstones
+
+
+def shards_of(ranks: Array, shards: int) -> Array:
+    """The shard of each id, from its rank: a hash of the id that is keyed by the seed."""
+    return (ranks & _SHARD_BITS) % shards
 
 
 def forget_rows(hashes: Array) -> Array:
@@ -125,7 +130,7 @@ def is_forgotten(tombstones: Tombstones, hash_: np.uint64) -> bool:
 
 @step
 def add_bar(tombstones: Tombstones, id_hash: np.uint64, rank: np.uint64) -> None:
-    add_forget(tombstones, id_hash ^ _BAR, ~np.int64(rank & SHARD_BITS))
+    add_forget(tombstones, id_hash ^ _BAR, ~np.int64(rank & _SHARD_BITS))
 
 
 @step
