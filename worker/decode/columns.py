@@ -1,6 +1,6 @@
 """Converts a column of Python values with Arrow, and goes value by value only near a bad one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -61,6 +61,17 @@ class Conversion(NamedTuple):
             except DecodeError as error:
                 errors[start + index] = error.reason
         return pa.array(converted, self.result)
+
+
+def fill_in(values: list[Any], indices: Iterable[int], value_of: Callable[[int], Any]) -> RowErrors:
+    """Set the value at each index to `value_of(index)`, and return the reasons where that fails."""
+    errors: RowErrors = {}
+    for index in indices:
+        try:
+            values[index] = value_of(index)
+        except DecodeError as error:
+            errors[index] = error.reason
+    return errors
 
 
 def map_or_else(

@@ -15,7 +15,7 @@ import orjson
 from algorithms.core.arrays import Array, Ragged
 from algorithms.core.metric import MAX_VERTICES, Metric
 from worker.decode import reasons
-from worker.decode.columns import RowErrors, indices_of
+from worker.decode.columns import RowErrors, fill_in, indices_of
 from worker.decode.reasons import DecodeError
 
 # Reads a point or a line as GeoJSON, databases and GIS tools write it. Altitude is dropped.
@@ -222,12 +222,7 @@ class PointReader:
     def column(self, values: Sequence[Any]) -> RawPoints:
         """The points of a file's column, in which None is a null point."""
         points: list[Any] = [MISSING] * len(values)
-        errors: RowErrors = {}
-        for index, value in enumerate(values):
-            try:
-                points[index] = self.read(value)
-            except DecodeError as error:
-                errors[index] = error.reason
+        errors = fill_in(points, range(len(values)), lambda index: self.read(values[index]))
         return self.stack(points, errors)
 
     def _matrix(self, points: list[Any]) -> Array:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -23,14 +23,74 @@ from worker.decode.validation import Defaults, RawColumns, require_compatible, v
 from worker.errors import UsageError
 from worker.events import DELETE, FORGET, Decoded
 
-# Reads an id from a record's key.
-
-
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")  # Binary numbers have them, and names do not.
 _WRAPPER = b'{"schema":{"type":'
 _ENVELOPE = re.compile(r"^(payload\.)?(after\.|before\.)?")
 _EXTENDED_JSON = re.compile(r'\{\s*"\$(oid|numberLong)"')
+
+
+class Keys(Protocol):
+    def __getitem__(self, index: int, /) -> bytes | None: ...
+
+    def __iter__(self) -> Iterator[bytes | None]: ...
+
+
+class RecordDecoder:
+    """Decodes the records of one topic. It keeps nothing of them."""
+
+    def __init__(
+        self, metric: Metric, mapping: Mapping, registry: Registry | None = None, topic: str = ""
+    ) -> None:
+        if mapping.lon_field and metric.dimensions != 2:
+            raise UsageError("lon-field and lat-field give 2 dimensions: set point-field instead")
+        require_compatible(metric, mapping)
+        self._metric = metric
+        self._mapping = mapping
+        self._registry = registry
+        self.paths = Paths.of(mapping)
+        subject = Subject(topic, False, (*self.paths.all(), *self.paths.aliases()))
+        unframe = functools.partial(registry.unframe, subject) if registry else None
+        read_as = vertex_metric(metric) if mapping.append else metric
+        self.values = BatchReader(read_as, self.paths, mapping, unframe)
+        self.keys = KeyReader(mapping, registry, topic)
+
+    def decode(self, values: list[bytes | None], keys: Keys, timestamps_ms: Array) -> Decoded:
+        """An event or a reject for each record, except for those that remove-on passes over.
+
+        Only RegistryUnavailable is ever raised.
+        """
+        mapping = self._mapping
+        is_keyed = mapping.remove_on == "delete" and not self.paths.id
+        defaults = Defaults(
+            times_us=np.asarray(timestamps_ms, np.int64) * 1000,
+            id_at=(lambda index: self.keys.id_in(keys[index])) if self.paths.id else None,
+            has_keys=True,
+            subject_at=(lambda index: self.keys.subject_in(keys[index])) if is_keyed else None,
+            id_prefix=mapping.id_prefix,
+        )
+        while True:
+            raw = self.values.read(values, np.arange(len(values)))
+            if len(self.paths.id) > 1 and (ids := raw.columns.get("id")):
+                raw.columns["id"] = self.keys.completed(ids, keys)
+            elif mapping.holds == "events" and not mapping.id_field:
+                # Rows of two tenants that have the same `id` must not become one point.
+                composite = self.keys.composite_rows(list(keys), values)
+                raw.points.errors.update(dict.fromkeys(composite, reasons.COMPOSITE_KEY))
+            if mapping.lacks_remove_on:
+                self._reject_rows(raw, values, keys)
+            decoded = validate(raw, self._metric, mapping, defaults)
+            if not (self._registry and self._registry.fetch_missing()):
+                return decoded
+
+    def _reject_rows(self, raw: RawColumns, values: list[bytes | None], keys: Keys) -> None:
+        """Flattening can leave nothing of a change event but its key, which has fields."""
+        ops = read_ops(raw.columns.get("op"), len(values))
+        flags = raw.columns.get("deleted", [None] * len(values))
+        for index, key in enumerate(keys):
+            is_removal = flags[index] is TOMBSTONE or ops[index] in (DELETE, FORGET)
+            if self.keys.fields_of(key, values[index]) and not is_removal:
+                raw.errors.setdefault(index, reasons.NEEDS_REMOVE_ON)
 
 
 class KeyReader:
@@ -89,15 +149,18 @@ class KeyReader:
         # The last step of `user.id` would find the row's own id.
         return _unquoted(value_at(fields, column) if "." in column else key_field(fields, column))
 
-    def completed(self, parts: tuple[Any, ...], key: bytes | None) -> tuple[Any, ...]:
-        """A composite id, with the parts that only the key has."""
-        with suppress(DecodeError):
-            if isinstance(fields := self.parse(key), dict):
-                pairs = zip(parts, self._paths, strict=True)
-                return tuple(
-                    key_field(fields, path) if part is None else part for part, path in pairs
-                )
-        return parts
+    def completed(self, ids: Sequence[Any], keys: Keys) -> list[Any]:
+        """Composite ids, with the parts that only their records' keys have."""
+        whole = list(ids)
+        for index, parts in enumerate(ids):
+            if type(parts) is tuple and 0 < parts.count(None) < len(parts):
+                with suppress(DecodeError):
+                    if isinstance(fields := self.parse(keys[index]), dict):
+                        whole[index] = tuple(
+                            key_field(fields, path) if part is None else part
+                            for part, path in zip(parts, self._paths, strict=True)
+                        )
+        return whole
 
     def fields_of(self, key: bytes | None, value: bytes | None) -> dict[str, Any]:
         """The fields of a key that has any, as a table's primary key does."""
@@ -127,17 +190,13 @@ class KeyReader:
         for index, key in enumerate(keys):
             if not key or key.startswith(single_values):
                 continue
-            if key.startswith(_WRAPPER) and b"," not in _payload(key):
+            # Kafka Connect writes the schema first. Without a comma, what follows is one field.
+            if key.startswith(_WRAPPER) and b"," not in (key.partition(b',"payload":')[2] or key):
                 continue
             fields = self.fields_of(key, values[index])
             if len(fields) > 1 and (self._is_debezium or "id" in fields):
                 rows.append(index)
         return rows
-
-
-def _payload(key: bytes) -> bytes:
-    """What follows the schema in a key as Kafka Connect writes it, or else the whole key."""
-    return key.partition(b',"payload":')[2] or key
 
 
 def key_field(fields: dict[str, Any], path: str) -> Any:
@@ -153,75 +212,3 @@ def _unquoted(value: Any) -> Any:
     """Debezium's key for MongoDB holds an ObjectId as JSON in a string."""
     is_json = isinstance(value, str) and _EXTENDED_JSON.match(value)
     return parse(value.encode(errors="replace")) if is_json else value
-
-
-class Keys(Protocol):
-    def __getitem__(self, index: int, /) -> bytes | None: ...
-
-    def __iter__(self) -> Iterator[bytes | None]: ...
-
-
-class RecordDecoder:
-    """Decodes the records of one topic. It keeps nothing of them."""
-
-    def __init__(
-        self, metric: Metric, mapping: Mapping, registry: Registry | None = None, topic: str = ""
-    ) -> None:
-        if mapping.lon_field and metric.dimensions != 2:
-            raise UsageError("lon-field and lat-field give 2 dimensions: set point-field instead")
-        require_compatible(metric, mapping)
-        self._metric = metric
-        self._mapping = mapping
-        self._registry = registry
-        self.paths = Paths.of(mapping)
-        subject = Subject(topic, False, (*self.paths.all(), *self.paths.aliases()))
-        unframe = functools.partial(registry.unframe, subject) if registry else None
-        read_as = vertex_metric(metric) if mapping.append else metric
-        self.values = BatchReader(read_as, self.paths, mapping, unframe)
-        self.keys = KeyReader(mapping, registry, topic)
-
-    def decode(self, values: list[bytes | None], keys: Keys, timestamps_ms: Array) -> Decoded:
-        """An event or a reject for each record, except for those that remove-on passes over.
-
-        Only RegistryUnavailable is ever raised.
-        """
-        mapping = self._mapping
-        is_keyed = mapping.remove_on == "delete" and not self.paths.id
-        defaults = Defaults(
-            times_us=np.asarray(timestamps_ms, np.int64) * 1000,
-            id_at=(lambda index: self.keys.id_in(keys[index])) if self.paths.id else None,
-            has_keys=True,
-            subject_at=(lambda index: self.keys.subject_in(keys[index])) if is_keyed else None,
-            id_prefix=mapping.id_prefix,
-        )
-        while True:
-            raw = self.values.read(values, np.arange(len(values)))
-            if len(self.paths.id) > 1:
-                self._complete_ids(raw, keys)
-            elif mapping.holds == "events" and not mapping.id_field:
-                # Rows of two tenants that have the same `id` must not become one point.
-                composite = self.keys.composite_rows(list(keys), values)
-                raw.points.errors.update(dict.fromkeys(composite, reasons.COMPOSITE_KEY))
-            if mapping.lacks_remove_on:
-                self._reject_rows(raw, values, keys)
-            decoded = validate(raw, self._metric, mapping, defaults)
-            if not (self._registry and self._registry.fetch_missing()):
-                return decoded
-
-    def _complete_ids(self, raw: RawColumns, keys: Keys) -> None:
-        def completed(index: int, parts: Any) -> Any:
-            is_partial = type(parts) is tuple and 0 < parts.count(None) < len(parts)
-            return self.keys.completed(parts, keys[index]) if is_partial else parts
-
-        if ids := raw.columns.get("id"):
-            raw.columns["id"] = [completed(*each) for each in enumerate(ids)]
-
-    def _reject_rows(self, raw: RawColumns, values: list[bytes | None], keys: Keys) -> None:
-        """Flattening can leave nothing of a change event but its key, which has fields."""
-        ops = read_ops(raw.columns.get("op"), len(values))
-        flags = raw.columns.get("deleted", [None] * len(values))
-        for index, key in enumerate(keys):
-            if not self.keys.fields_of(key, values[index]):
-                continue
-            if flags[index] is not TOMBSTONE and ops[index] not in (DELETE, FORGET):
-                raw.errors.setdefault(index, reasons.NEEDS_REMOVE_ON)

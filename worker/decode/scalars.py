@@ -91,7 +91,8 @@ def _all_times(values: Sequence[Any], kinds: set[type]) -> pa.Array | None:
     # Arrow reads one spelling at a time. It is likely to be that of the first.
     first = next(filter(None, values), "")
     if NUMBER.fullmatch(first):
-        return _all_epochs(pa.array(map(int, values), pa.int64())) if _all_digits(values) else None
+        is_whole = all(values) and all(map(_DIGITS.fullmatch, values))
+        return _all_epochs(pa.array(map(int, values), pa.int64())) if is_whole else None
     _parsed(first)  # Give up here if it is no time at all: Arrow is slow to fail on every value.
     if first.endswith("]"):
         return None
@@ -102,10 +103,6 @@ def _all_times(values: Sequence[Any], kinds: set[type]) -> pa.Array | None:
         return moments if pc.min(moments).as_py() > EARLIEST_US + 86_400e6 else None
     moments = texts.cast(pa.timestamp("ns", zone)).view(pa.int64())
     return pa.array(numbers_of(moments) // 1000, mask=nulls_of(moments))
-
-
-def _all_digits(values: Sequence[Any]) -> bool:
-    return all(values) and all(map(_DIGITS.fullmatch, values))
 
 
 def _all_epochs(column: pa.Array) -> pa.Array | None:

@@ -1,6 +1,7 @@
 """The rules that turn raw columns into events and rejects. Topics and files share them."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ from algorithms.core.arrays import Array, Ragged
 from algorithms.core.metric import Metric
 from worker.config.mapping import Mapping
 from worker.decode import connect, reasons
-from worker.decode.columns import RowErrors, indices_of, mask_of
+from worker.decode.columns import RowErrors, fill_in, indices_of, mask_of
 from worker.decode.fields import Columns
 from worker.decode.points import RawPoints
 from worker.decode.reasons import MAX_GROUP_BYTES, DecodeError
@@ -112,12 +113,10 @@ class _Validation:
         self._reject_each(raw.errors)
         # The second is a mask of the removals that an op or `holds` asks for. In a row that is
         # only marked as deleted, the subject and the request are mere data.
-        self.ops, self._explicit = self._read_ops()
+        self.ops, self._explicit = self._read_ops(raw, mapping)
         self.inserts = (self.ops == INSERT) & self.accepted
 
-    def _read_ops(self) -> tuple[Array, Array]:
-        raw = self._raw
-        mapping = self._mapping
+    def _read_ops(self, raw: RawColumns, mapping: Mapping) -> tuple[Array, Array]:
         ops = read_ops(raw.columns.get("op"), self._size)
         if mapping.lacks_remove_on:
             ops[ops != FORGET] = _HELD_OPS[mapping.holds]
@@ -175,14 +174,8 @@ class _Validation:
         if not (subject_at := self._defaults.subject_at):
             return given
         values = list(given or [None] * self._size)
-        errors: RowErrors = {}
-        for index in indices_of(self.accepted):
-            try:
-                if values[index] in (None, ""):
-                    values[index] = subject_at(index)
-            except DecodeError as error:
-                errors[index] = error.reason
-        self._reject_each(errors)
+        blank = [index for index in indices_of(self.accepted) if values[index] in (None, "")]
+        self._reject_each(fill_in(values, blank, subject_at))
         return values
 
     def _default_ids(
@@ -190,21 +183,18 @@ class _Validation:
     ) -> tuple[Ragged, Array]:
         values = list(self._raw.columns.get("id", [None] * self._size))
         if id_at := self._defaults.id_at:
+            self._reject_each(fill_in(values, indices_of(needed), id_at))
             # A delete that has a point is an insert with its op changed, and so means one point.
             # Zeros do not count: schemas that demand a point get those.
-            vertices = self._raw.points.vertices
             copies = by_subject & (self.ops == DELETE) & self._defaults.has_keys
-            errors: RowErrors = {}
-            for index in indices_of(needed | copies):
-                try:
-                    if needed[index]:
-                        values[index] = id_at(index)
-                    elif vertices.row(index).any() and (key := id_at(index)) is not None:
+            for index in indices_of(copies):
+                with suppress(DecodeError):
+                    if (
+                        self._raw.points.vertices.row(index).any()
+                        and (key := id_at(index)) is not None
+                    ):
                         is_subject = id_text(key).encode() == subjects.row(index).tobytes()
                         values[index] = None if is_subject else key
-                except DecodeError as error:
-                    errors[index] = error.reason
-            self._reject_each(errors, needed)
         return read_ids(values, self._size)
 
     def vertices(self, metric: Metric) -> Ragged:

@@ -4,7 +4,7 @@ import re
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -21,14 +21,13 @@ from worker.decode.scalars import read_times
 from worker.decode.validation import Defaults, RawColumns, require_compatible, validate
 from worker.errors import UsageError
 from worker.events import Decoded
-from worker.files.arrays import read_array
 from worker.files.cells import DateReader
-from worker.files.delimited import read_delimited
+from worker.files.columnar import read_array, read_parquet
+from worker.files.delimited import read_delimited, read_workbook
 from worker.files.json_files import is_json, read_json
 from worker.files.listing import jq_advice
 from worker.files.schema import SchemaAndBatches, metric_of
 from worker.files.source import FileSource
-from worker.files.workbook import read_workbook
 
 _CONVERT = "convert it, as with `ogr2ogr -f GeoJSON out.geojson FILE"
 _TEXT = "it holds text with JSON in it, which has no fields\nTo read the objects"
@@ -48,7 +47,7 @@ _UNSUPPORTED = {
 }
 
 
-class EventFile:
+class EventFile(AbstractContextManager["EventFile"]):
     """An open file, or standard input for `-`, to iterate over once.
 
     Opening it or reading it raises UsageError if the file is unusable.
@@ -77,9 +76,6 @@ class EventFile:
             self._batches = chain([first], decoded)
             self._resources = resources.pop_all()
 
-    def __enter__(self) -> "EventFile":
-        return self
-
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
@@ -95,22 +91,23 @@ class EventFile:
         return self._source.progress(self._rows_read)
 
     def _decode(self, raw: RawColumns) -> Decoded:
-        file = self._settings.file
+        mapping = self._settings.mapping()
         first = self._rows_read + 1
         self._rows_read += len(raw.rows)
         for field, values in raw.columns.items():
             if any(value is not None for value in values):
                 self.filled_fields.add(field)
         times_us: Array | int = self._now_us
-        if "time" in raw.columns and (file.date_format or not self.schema.has_strict_times):
+        is_lenient = self._settings.file.date_format or not self.schema.has_strict_times
+        if "time" in raw.columns and is_lenient:
             raw.columns["time"] = self._dates.read(raw.columns["time"], raw.rows.tolist())
             times_us = self._forward_filled(raw.columns["time"])
 
         def row_id(index: int) -> str:
-            return f"{self._settings.mapping().id_prefix or ''}{first + index}"
+            return f"{mapping.id_prefix or ''}{first + index}"
 
         defaults = Defaults(times_us, None if self.schema.has_ids else row_id)
-        return validate(raw, self.metric, self._settings.mapping(), defaults, self._now_us)
+        return validate(raw, self.metric, mapping, defaults, self._now_us)
 
     def _forward_filled(self, times: Sequence[Any]) -> Array | int:
         """Fill blanks from the row above. The present would push an old file out of a window."""
@@ -148,8 +145,6 @@ def _read_vertices(source: FileSource, settings: Settings) -> SchemaAndBatches:
 
 def _read(source: FileSource, settings: Settings) -> SchemaAndBatches:
     if source.head.startswith(b"PAR1") and b"\0" in source.head:
-        from worker.files.parquet import read_parquet  # Slow to import.
-
         return read_parquet(source, settings)
     if source.head.startswith(b"\x93NUMPY"):
         return read_array(source, settings)

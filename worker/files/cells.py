@@ -32,7 +32,6 @@ _SIDED = re.compile(r"([0-9][0-9.,]*) ?([NSEW])")
 _NUMBER = r"([-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
 _PAIR = re.compile(rf"[(\[{{]?\s*{_NUMBER}\s*[,;|\s]\s*{_NUMBER}\s*[)\]}}]?")
 _OTHER_MARK = {".": ",", ",": "."}
-_MARK_NAMES = {".": "point", ",": "comma"}
 
 
 def looks_numeric(value: Any) -> bool:
@@ -50,10 +49,9 @@ def pair_of(value: Any) -> Sequence[Any] | None:
     return match.groups() if match and (value[0] in "([{" or "." in match[2]) else None
 
 
-def pair_part(cells: Sequence[Any], place: int) -> list[Any]:
-    """The first or second number of each cell. A cell that is no pair gives no number."""
-    pairs = ((cell, pair_of(cell)) for cell in cells)
-    return [pair[place] if pair else None if cell is None else "?" for cell, pair in pairs]
+def pair_part(cells: Sequence[Any], place: int) -> list[str | None]:
+    """The first or second number of each cell, as text. A cell that is no pair gives no number."""
+    return [None if cell is None else str((pair_of(cell) or ("?", "?"))[place]) for cell in cells]
 
 
 def _pattern(mark: str, separators: str) -> re.Pattern[str]:
@@ -98,14 +96,12 @@ class NumberReader:
             elif fits:
                 ambiguous.update(_OTHER_MARK.keys() & set(text))
         if votes:
-            mark = votes.most_common(1)[0][0]
-            return cls(mark, is_grouped)
+            return cls(max(votes, key=votes.__getitem__), is_grouped)
         if "," in ambiguous or (ambiguous and point_may_group):
-            mark = max(ambiguous) if len(ambiguous) == 1 else ","
-            raise UsageError(
-                f"the {_MARK_NAMES[mark]} in numbers like 1{mark}234 may mark decimals or "
-                "thousands: set decimal to . or ,"
+            example = (
+                "comma in numbers like 1,234" if "," in ambiguous else "point in numbers like 1.234"
             )
+            raise UsageError(f"the {example} may mark decimals or thousands: set decimal to . or ,")
         return cls()
 
     def points(self, columns: Sequence[Any], metric: Metric) -> RawPoints:
@@ -127,16 +123,14 @@ class NumberReader:
         if kinds != {str}:
             return None
         if self._mark == ",":
-            swap = str.maketrans(".,", ",.")
+            swap = str.maketrans(_OTHER_MARK)
             values = [value and value.translate(swap) for value in values]
         return pa.array(values, pa.string()).cast(pa.float64())
 
     def _number(self, value: Any) -> float:
-        if not isinstance(value, str):
-            if looks_numeric(value):
-                return float(value)
-            raise DecodeError(reasons.BAD_COORDINATE)
-        text = value.translate(_TYPOGRAPHY).strip()
+        if type(value) in (int, float, Decimal):
+            return float(value)
+        text = value.translate(_TYPOGRAPHY).strip() if isinstance(value, str) else ""
         if sided := _SIDED.fullmatch(text):
             text = ("-" if sided[2] in "SW" else "") + sided[1]
         if text.lower().lstrip("+-") in ("nan", "inf", "infinity"):
@@ -184,15 +178,11 @@ class DateReader:
     """Rewrites a file's times, batch by batch, in forms that the decoder reads."""
 
     def __init__(self, date_format: str | None) -> None:
-        self._format = date_format
-        self._orders = list(_ORDERS)
-        self._named_order: str | None = None
+        self._named_order = date_format if date_format in _ORDERS else None
+        self._format = None if self._named_order else date_format
+        self._orders = [self._named_order] if self._named_order else list(_ORDERS)
         self._is_first = True
-        if date_format in _ORDERS:
-            self._format = None
-            self._orders = [date_format]
-            self._named_order = date_format
-        elif date_format not in (None, "epoch", "excel") and "%" not in date_format:
+        if self._format not in (None, "epoch", "excel") and "%" not in self._format:
             raise UsageError(
                 f"date-format must be {', '.join(_ORDERS)}, epoch, excel, or like %d/%m/%Y %H:%M"
             )
@@ -229,8 +219,6 @@ class DateReader:
 
     def _inferred(self, values: Sequence[Any], rows: Sequence[int]) -> Sequence[Any]:
         others = [index for index in read_times(values)[1] if isinstance(values[index], str)]
-        if not others:
-            return values
         matches = {
             index: _DATETIME.fullmatch(" ".join(values[index].lower().split())) for index in others
         }
@@ -347,9 +335,9 @@ class KeyColumn:
                 f"the numbers in {self._name!r} are rounded, as in 1.23E+17: save them as text"
             )
         self._is_whole = self._is_whole and all(map(_WHOLE.fullmatch, keys))
+        if self._is_whole and "".join(keys).isdecimal():
+            return cells
         if self._is_whole:
-            if "".join(keys).isdecimal():
-                return cells
             whole = [cell[:-2] if cell and _WHOLE_FLOAT.fullmatch(cell) else cell for cell in cells]
             self._has_floats |= whole != cells
             return whole

@@ -8,9 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from operator import itemgetter
+from pathlib import Path
+from statistics import multimode
 from typing import Any, NamedTuple
 
 import numpy as np
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from worker.config.mapping import Mapping
 from worker.config.settings import Settings
@@ -26,16 +29,17 @@ from worker.files.cells import (
     pair_of,
     pair_part,
 )
-from worker.files.inference import infer_schema
 from worker.files.schema import (
     KNOWN,
     SchemaAndBatches,
+    infer_schema,
+    listed,
     named_columns,
     normalized,
     pair_column,
     words,
 )
-from worker.files.source import in_batches
+from worker.files.source import FileSource, in_batches
 
 # Finds a text table's separator, its header and its first row of data.
 
@@ -92,15 +96,13 @@ def find_dialect(lines: Sequence[str], settings: Settings, separators: str) -> D
         if separator == "|" and width > 1:  # It may be part of an id, as in auth0|123.
             if header is None:
                 raise UsageError("| may separate columns or be part of an id: add a header")
-            if len(header.cells) == 1:
-                separator = ","
+            separator = "|" if header.cells[1:] else ","
     else:
         header, start = _header_of_points(rows, width, numeric, known)
     if header is None:
         return Dialect(separator, None, width, rows[start].lines_before if rows[start:] else 0)
-    names = header.cells
-    if names[0] == "#" and len(names) > width:
-        names = names[1:]  # As numpy's savetxt writes it.
+    # NumPy's savetxt puts a # before the names.
+    names = header.cells[1:] if header.cells[0] == "#" and header.cells[width:] else header.cells
     return Dialect(separator, names, len(names), header.last_line)
 
 
@@ -115,8 +117,7 @@ def _sampled_rows(lines: Sequence[str], separator: str) -> Iterator[_SampledRow]
 
 
 def _width(rows: list[_SampledRow]) -> int:
-    counts = Counter(len(row.cells) for row in rows)
-    return max(counts, key=lambda width: (counts[width], width), default=0)
+    return max(multimode(len(row.cells) for row in rows), default=0)
 
 
 def _fit(rows: list[_SampledRow], known: frozenset[str]) -> tuple[int, float]:
@@ -197,13 +198,10 @@ def _header_of_removals(
     def count_names(row: _SampledRow) -> int:
         return len(names.intersection(map(normalized, row.cells)))
 
-    top = rows[:_MAX_TITLE_ROWS]
-    header = max(top, key=count_names, default=None)
+    header = max(rows[:_MAX_TITLE_ROWS], key=count_names, default=None)
     if header and not names:
-        targets = [
-            numbers.index(at) for at in (*mapping.id_paths, mapping.subject_field) if at in numbers
-        ]
-        header = _header_of_numbered(rows, targets)
+        targets = (*mapping.id_paths, mapping.subject_field)
+        header = _header_of_numbered(rows, [numbers.index(at) for at in targets if at in numbers])
     if header and (place := rows.index(header)):
         above = rows[place - 1]
         is_title = (
@@ -291,7 +289,8 @@ def read_delimited(
     lines: Iterator[str], settings: Settings, separators: str = SEPARATORS
 ) -> SchemaAndBatches:
     csv.field_size_limit(reasons.MAX_RECORD_BYTES)
-    head = _head(lines := _bounded(lines))
+    lines = _bounded(lines)
+    head = _head(lines)
     dialect = find_dialect(head, settings, separators)
     names = _names(dialect)
     lines = chain(head[dialect.skipped_lines :], lines)
@@ -311,15 +310,14 @@ def read_delimited(
         return list(filter(None, column(first, name)))
 
     schema = infer_schema(names, values, settings)
-    metric = schema.metric
     paths = schema.paths
-    axes = schema.paths.coordinates
+    axes = paths.coordinates
     keys = filter(None, (*paths.id, paths.subject, paths.group))
     key_readers = {name: KeyColumn(name) for name in keys}
     numbers = NumberReader.fitting(
         (cell for name in axes for cell in values(name)[: _SAMPLE_CELLS // len(axes)]),
         settings.file.decimal,
-        metric.is_geo,
+        schema.metric.is_geo,
         point_may_group=dialect.separator in ";\t",
     )
 
@@ -330,10 +328,10 @@ def read_delimited(
 
     def raw_columns(batch: _Batch) -> RawColumns:
         if axes:
-            points = numbers.points([batch.column(name) for name in axes], metric)
+            points = numbers.points([batch.column(name) for name in axes], schema.metric)
         else:
             cells = column(batch, paths.point) if paths.point else [None] * len(batch.lines)
-            points = PointReader(metric).column(cells)
+            points = PointReader(schema.metric).column(cells)
         if settings.file.blank_points == "reject" or not (axes or paths.point):
             blanks = dict.fromkeys(points.null, BLANK_POINT)
             points = points._replace(errors=points.errors | blanks, null=())
@@ -411,3 +409,41 @@ def _without_totals(rows: Iterator[_Row]) -> Iterator[_Row]:
     line, cells, _ = last
     label = "" if isinstance(cells, str) else next(filter(None, map(str.strip, cells)))
     yield (line, TOTALS, 0) if TOTALS_LABEL.fullmatch(label) else last
+
+
+_MAX_EXACT = 1e15  # A spreadsheet keeps 15 digits of a number.
+
+
+def read_workbook(source: FileSource, settings: Settings) -> SchemaAndBatches:
+    try:
+        with Path(source.seekable_path()).open("rb") as file:
+            rows = _sheet_rows(CalamineWorkbook.from_filelike(file), settings.file.sheet)
+    except CalamineError:
+        raise UsageError(
+            "it is not a workbook, or is damaged or has a password: if it is a zip, unzip it"
+        ) from None
+    source.row_count = len(rows)
+    mark = settings.file.decimal or "."
+    lines = (",".join(_csv_cell(cell, mark) for cell in row) + "\n" for row in rows)
+    return read_delimited(lines, settings, separators=",")
+
+
+def _sheet_rows(workbook: CalamineWorkbook, wanted: str | None) -> list[list[Any]]:
+    """The rows of the sheet that is named, or else of the only visible one that has any."""
+    if wanted and wanted not in workbook.sheet_names:
+        raise UsageError(f"sheet is {wanted!r}, but the sheets are {listed(workbook.sheet_names)}")
+    visible = (s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
+    names = [wanted] if wanted else visible
+    sheets = (workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+    filled = [sheet for sheet in sheets if sheet.height]
+    if len(filled) > 1:
+        raise UsageError(f"it has the sheets {listed(sheet.name for sheet in filled)}: set sheet")
+    return filled[0].to_python(skip_empty_area=False) if filled else []
+
+
+def _csv_cell(cell: Any, mark: str) -> str:
+    if isinstance(cell, float):
+        text = f"{cell:.14E}" if abs(cell) >= _MAX_EXACT else repr(cell).removesuffix(".0")
+        cell = text.replace(".", mark)
+    # Without line breaks, a line's number is that of its row.
+    return '"' + " ".join(str(cell).splitlines()).replace('"', '""') + '"'

@@ -21,8 +21,13 @@ from worker.decode.reasons import MAX_NESTING, MAX_RECORD_BYTES, DecodeError
 from worker.decode.scalars import op_of
 from worker.errors import UsageError
 from worker.events import INSERT
-from worker.files.inference import infer_schema
-from worker.files.schema import FileSchema, SchemaAndBatches, named_columns, normalized
+from worker.files.schema import (
+    FileSchema,
+    SchemaAndBatches,
+    infer_schema,
+    named_columns,
+    normalized,
+)
 from worker.files.source import FileSource, in_batches
 
 _SAMPLE_RECORDS = 500
@@ -137,9 +142,9 @@ def _schema(records: list[Record], settings: Settings) -> FileSchema:
     defaults = {"id_field": "id", "time_field": "ts"} if mapping.holds == "events" else {}
     if not (settings.file.columns or mapping.lon_field):
         defaults["point_field"] = "geometry" if any(map(is_feature, records)) else "point"
-    for key, name in defaults.items():
-        if name in names and not getattr(mapping, key):
-            mapping = mapping.overridden({key: name})
-    settings = replace(settings, default_mapping=mapping)
+    found = {
+        key: name for key, name in defaults.items() if name in names and not getattr(mapping, key)
+    }
+    settings = replace(settings, default_mapping=mapping.overridden(found))
     schema = infer_schema(list(names), values, settings, is_json=True)
     return schema._replace(has_strict_times=schema.paths.time in ("ts", None))

@@ -6,10 +6,11 @@ records are in one list, it ends with a jq filter that makes JSON Lines of the f
 
 import re
 import shlex
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from statistics import mode
 from typing import Any
 
 import orjson
@@ -78,7 +79,7 @@ def object_in(value: Any) -> dict[str, Any] | None:
 
 def _common_type(values: Sequence[Any]) -> str:
     """The most common type among the values, in words."""
-    return next(iter(Counter(map(_type, values)).most_common(1)), ("empty",))[0]
+    return mode(map(_type, values)) if values else "empty"
 
 
 def _type(value: Any) -> str:
@@ -121,10 +122,9 @@ def _has_fields(value: dict[str, Any]) -> bool:
 def _conversions(fields: Fields, names: Sequence[str]) -> Iterator[str]:
     """Advice for each way in which the fields may hide the records."""
     if value_field := kafka_value_field(names):
-        value = f".{value_field}"
         yield jq_advice(
             "To read the values, with their keys as ids and tombstones as deletes",
-            f'{{id: .key}} as $key | {value} | if . == null then $key + {{op: "delete"}} '
+            f'{{id: .key}} as $key | .{value_field} | if . == null then $key + {{op: "delete"}} '
             "else (fromjson? // .) | if .op then . else $key + . end end",
         )
         return
@@ -136,10 +136,9 @@ def _conversions(fields: Fields, names: Sequence[str]) -> Iterator[str]:
         if _common_type(values) == _JSON_TEXT:
             yield jq_advice(f"If {shown} holds the record", f"{path} | fromjson")
         elif _common_type(values) == _PAIR_TEXT:
-            numbers = '[scan("-?[0-9.]+") | tonumber]'
             yield jq_advice(
                 f"To make {shown} a list first, so that paths reach its numbers",
-                f"{path} |= ((strings | {numbers}) // null)",
+                f'{path} |= ((strings | [scan("-?[0-9.]+") | tonumber]) // null)',
             )
         elif isinstance(first, list | dict) and len(first) > 1:
             items = first.values() if isinstance(first, dict) else first

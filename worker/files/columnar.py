@@ -4,23 +4,31 @@ import functools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from tokenize import TokenError
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 
-from algorithms.core.arrays import Array
-from algorithms.core.metric import Metric
+from algorithms.core.arrays import Array, Ragged
+from algorithms.core.metric import MAX_DIMENSIONS, MAX_VERTICES, Metric
 from worker.config.settings import Settings
+from worker.decode import reasons
 from worker.decode.documents import parse
-from worker.decode.points import PointReader, RawPoints, require_degrees
+from worker.decode.fields import Paths
+from worker.decode.points import PointReader, RawPoints, narrowed, require_degrees
 from worker.decode.validation import RawColumns
 from worker.errors import UsageError
 from worker.files.cells import NumberReader, pair_part
-from worker.files.inference import infer_schema
-from worker.files.schema import FileSchema, SchemaAndBatches, pair_column
+from worker.files.schema import (
+    ColumnHeader,
+    FileSchema,
+    SchemaAndBatches,
+    infer_schema,
+    metric_of,
+    pair_column,
+)
 from worker.files.source import BATCH_BYTES, BATCH_ROWS, FileSource
 
 _SAMPLE_ROWS = 200
@@ -33,8 +41,10 @@ class _GeoMetadata(msgspec.Struct):
 
 
 def read_parquet(source: FileSource, settings: Settings) -> SchemaAndBatches:
+    from pyarrow.parquet import ParquetFile  # Slow to import.
+
     file = source.resources.enter_context(
-        pyarrow.parquet.ParquetFile(source.seekable_path(), buffer_size=1 << 20, pre_buffer=False)
+        ParquetFile(source.seekable_path(), buffer_size=1 << 20, pre_buffer=False)
     )
     names = _flattened(file.schema_arrow.empty_table()).column_names
     names = [name for name in names if not name.startswith(_PANDAS_INDEX)]
@@ -68,7 +78,7 @@ def read_parquet(source: FileSource, settings: Settings) -> SchemaAndBatches:
     return schema, batches()
 
 
-def _geometry_columns(file: pyarrow.parquet.ParquetFile) -> dict[str, Any]:
+def _geometry_columns(file: Any) -> dict[str, Any]:
     """The CRS of each column that GeoParquet or its type marks as geometry, the primary first."""
     if (text := (file.metadata.metadata or {}).get(b"geo")) is None:
         typed = (column for column in file.schema if str(column.logical_type).startswith("Geo"))
@@ -122,8 +132,7 @@ def _flattened(data: pa.Table | pa.RecordBatch) -> pa.Table:
 
 def _column(table: pa.Table, name: str) -> pa.Array:
     if part := pair_column(name, table.column_names):
-        numbers = pair_part(_column(table, part[0]).to_pylist(), part[1])
-        return pa.array([None if each is None else str(each) for each in numbers], pa.string())
+        return pa.array(pair_part(_column(table, part[0]).to_pylist(), part[1]), pa.string())
     if len(table.schema.get_all_field_indices(name)) != 1:
         raise UsageError(f"more than one column is named {name!r}")
     return table[name].combine_chunks()
@@ -147,16 +156,15 @@ def _raw_columns(
     rows: Array, table: pa.Table, schema: FileSchema, settings: Settings
 ) -> RawColumns:
     metric = schema.metric
-    paths = schema.paths
-    if paths.coordinates:
-        columns = [_column(table, name) for name in paths.coordinates]
+    if schema.paths.coordinates:
+        columns = [_column(table, name) for name in schema.paths.coordinates]
         axes = [
             column.cast(pa.float64(), safe=False) if _is_real(column.type) else _values(column)
             for column in columns
         ]
         points = NumberReader(settings.file.decimal or ".").points(axes, metric)
-    elif paths.point:
-        cells = _column(table, paths.point)
+    elif schema.paths.point:
+        cells = _column(table, schema.paths.point)
         points = _vectors(cells, metric) or PointReader(metric).column(_values(cells))
     else:
         points = PointReader(metric).column([None] * len(rows))._replace(null=())
@@ -173,3 +181,40 @@ def _vectors(cells: pa.Array, metric: Metric) -> RawPoints | None:
     if numbers.null_count or (lengths != metric.dimensions).any():
         return None
     return RawPoints.of_matrix(numbers.to_numpy().reshape(len(cells), -1), metric, {})
+
+
+def read_array(source: FileSource, settings: Settings) -> SchemaAndBatches:
+    if named := dict(settings.mapping().named_fields()):
+        raise UsageError(f"an array has no fields for {', '.join(named)} to name")
+    try:
+        array = np.load(source.seekable_path(), mmap_mode="r", allow_pickle=False)
+    except (ValueError, TypeError, SyntaxError, TokenError):
+        raise UsageError("the array is cut short, damaged, or holds Python objects") from None
+    if array.dtype.kind not in "fiu" or not 1 <= array.ndim <= 3:
+        raise UsageError("the array must hold real numbers, with a point in each row")
+    array = array[:, None] if array.ndim == 1 else array
+    names = [str(number + 1) for number in range(min(array.shape[-1], MAX_DIMENSIONS + 1))]
+    chosen = ColumnHeader(names).resolve_all(settings.file.columns or (), "columns") or names
+    metric = metric_of(settings, False, len(chosen))
+    if metric.has_paths != (array.ndim == 3):
+        raise UsageError(
+            f"{metric.name} needs an array with 3 axes: trajectories, vertices and coordinates"
+            if metric.has_paths
+            else "an array with 3 axes holds trajectories: set metric to geo-hausdorff or hausdorff"
+        )
+    if metric.dimensions != len(chosen):
+        raise UsageError(f"the points have {len(chosen)} coordinates, not {metric.dimensions}")
+    if metric.has_paths and not 1 <= array.shape[1] <= MAX_VERTICES:
+        raise UsageError(reasons.WRONG_LENGTH)
+    axes = [int(name) - 1 for name in chosen] if settings.file.columns else slice(None)
+    source.row_count = len(array)
+    step = max(1, min(BATCH_ROWS, BATCH_BYTES // max(array[:1].nbytes, 1)))
+
+    def batch(start: int) -> RawColumns:
+        part = array[start : start + step][..., axes]
+        vertices = narrowed(part, metric).reshape(-1, metric.dimensions)
+        points = Ragged.of_lengths(vertices, np.full(len(part), len(vertices) // len(part)))
+        return RawColumns(np.arange(len(part)) + start + 1, RawPoints(points, {}))
+
+    paths = Paths.none()._replace(coordinates=tuple(chosen))
+    return FileSchema(metric, paths), map(batch, range(0, len(array), step))
