@@ -23,6 +23,7 @@ from algorithms.denstream.outlines import read_center
 from algorithms.model import ShardModel, Work
 from worker.errors import UsageError
 from worker.metrics import Metrics
+from worker.models.presentation import Presentation
 
 # How times are written in snapshots, receipts and changes.
 
@@ -58,6 +59,10 @@ class VectorFormat(NamedTuple):
         number_bytes = {"json": json_bytes, "base64": 16 / 3, "none": 0}[self.name]
         vertices = _USUAL_VERTICES if self.metric.has_paths else 1
         return round(number_bytes * self.metric.dimensions * vertices)
+
+
+def metric_of(snapshot: dict[str, Any]) -> Metric:
+    return Metric(snapshot["metric"], snapshot["dimensions"])
 
 
 def read_vectors(clusters: Sequence[dict[str, Any]], metric: Metric) -> Ragged:
@@ -109,6 +114,8 @@ class Model(ABC):
     # Whether a shard's model depends on the order of its updates. Such a model is checkpointed,
     # and is rebuilt from the live points in time for the erasure deadline.
     keeps_history: ClassVar[bool] = False
+    # How its section is shown. Without one, its clusters are dots under the model's name.
+    presentation: ClassVar[Presentation | None] = None
 
     def __init__(self, metric: Metric, shards: int, seed: int, parameters: Json) -> None:
         self.metric = metric

@@ -1,4 +1,4 @@
-"""The live points in the stored state, with their labels."""
+"""The work of `shoal export`: the live points in the stored state, with their labels."""
 
 import pickle
 import tempfile
@@ -15,6 +15,7 @@ from worker.files.export import ExportBatch
 from worker.kafka.admin import Admin
 from worker.kafka.clients import Clients
 from worker.metrics import Metrics
+from worker.models.presentation import hotspot_model
 from worker.operations.stored_state import Report, read_shards, report_unowned
 from worker.pipeline.blocks import Block, subject_hashes
 from worker.pipeline.merge import Merger
@@ -25,11 +26,11 @@ from worker.pipeline.summary import Summarizer
 from worker.storage.config_log import StoredConfig
 from worker.storage.log import read_merger_state
 
-_READING_SHARE = 0.7  # Of the work.
+_READING_SHARE = 0.7  # The share of the progress bar that reading the shards takes.
 
 
 class ExportFilter(NamedTuple):
-    """A point must match all that is given."""
+    """Which points to export. A point must match all that is given."""
 
     id: str | None = None
     subject: str | None = None
@@ -40,11 +41,14 @@ class ExportFilter(NamedTuple):
 def export_points(
     clients: Clients, admin: Admin, stored: StoredConfig, only: ExportFilter, report: Report
 ) -> Iterator[ExportBatch]:
-    """Labels need the summaries of all shards, and only one shard is in memory at a time. So the
-    points wait in a temporary file, which has no name and ends with the process."""
+    """The live points that match `only`, in batches, with their label in each model.
+
+    Labels need the summaries of all shards, and only one shard is in memory at a time. So the
+    points wait in a temporary file, which has no name and ends with the process.
+    """
     config, dynamic = stored.require_state(clients.names.prefix)
-    if only.hotspot is not None and "denstream" not in dynamic.models:
-        raise UsageError("--hotspot needs the model denstream, which is off")
+    if only.hotspot is not None and hotspot_model() not in dynamic.models:
+        raise UsageError(f"--hotspot needs the model {hotspot_model()}, which is off")
     state = read_merger_state(clients, admin) or stored.first_merger_state
     merger = Merger(config.static, [], state, SnapshotFormat("none", 1 << 60), Metrics())
     unowned = 0
@@ -71,14 +75,14 @@ def export_points(
             labels = points.labels(solutions)
             batch = ExportBatch(points.group, points.ids, points.points, points.times_us, labels)
             if only.hotspot is not None:
-                batch = batch.take(np.flatnonzero(labels["denstream"] == only.hotspot))
+                batch = batch.take(np.flatnonzero(labels[hotspot_model()] == only.hotspot))
             yield batch
             report(_READING_SHARE + (1 - _READING_SHARE) * spill.tell() / size)
 
 
 def _matching_slots(shard: Shard, only: ExportFilter) -> Array:
     store = shard.store
-    slots = shard.store.table.live_slots()
+    slots = store.table.live_slots()
     if only.id is not None:
         slots = slots[slots == store.table.slots(Ragged.of_texts([only.id]))[0]]
     if only.subject is not None:

@@ -1,4 +1,8 @@
-"""Access control and security headers."""
+"""Who may ask the server for what, and what its page may load.
+
+Snapshots hold personal data. So every request passes `AccessControl`, and the page's security
+policy lets it reach no other host than that of the street tiles.
+"""
 
 import hmac
 import ipaddress
@@ -16,32 +20,9 @@ from worker import logs
 from worker.config.settings import tile_origins
 
 # The files that the page is made of.
-
-
 STATIC = Path(__file__).with_name("static")
 PAGE = STATIC / "index.html"
 LAND_FILE = STATIC / "vendor" / "land.json"
-
-
-# The street tiles that the page may load.
-
-
-class Basemap(NamedTuple):
-    url: str
-    credit: str | None = None
-    credit_url: str | None = None
-    needs_consent: bool = False  # The page loads no tile until its user presses a button.
-
-    def allowed_origins(self, has_consent: bool) -> list[str]:
-        return tile_origins(self.url) if has_consent or not self.needs_consent else []
-
-
-OPENSTREETMAP = Basemap(
-    "https://tile.openstreetmap.org/{z}/{x}/{y}.png",
-    "© OpenStreetMap contributors",
-    "https://www.openstreetmap.org/copyright",
-    needs_consent=True,
-)
 
 
 _HEADERS = {
@@ -58,6 +39,23 @@ _POLICY = (
 _CHALLENGE = {"WWW-Authenticate": 'Bearer realm="shoal"'}
 
 
+class Basemap(NamedTuple):
+    """The street tiles that the page may load."""
+
+    url: str
+    credit: str | None = None
+    credit_url: str | None = None
+    needs_consent: bool = False  # The page loads no tile until its user presses a button.
+
+
+OPENSTREETMAP = Basemap(
+    "https://tile.openstreetmap.org/{z}/{x}/{y}.png",
+    "© OpenStreetMap contributors",
+    "https://www.openstreetmap.org/copyright",
+    needs_consent=True,
+)
+
+
 def error_response(status: int, cause: str, headers: dict[str, str] | None = None) -> Response:
     return JSONResponse({"error": cause}, status, headers)
 
@@ -66,7 +64,7 @@ def error_response(status: int, cause: str, headers: dict[str, str] | None = Non
 class AccessControl:
     """Middleware that checks the host and the token, and adds the security headers."""
 
-    token: str | None = field(repr=False)
+    token: str = field(repr=False)  # Empty if none is needed.
     loopback_name: str | None  # The host in `listen`, if it is a loopback address.
     basemap: Basemap = field(repr=False)
 
@@ -85,8 +83,11 @@ class AccessControl:
         return response
 
     def _policy(self, request: Request) -> str:
-        """The page's button for street tiles loads it again as `/?streets`."""
-        origins = self.basemap.allowed_origins(has_consent="streets" in request.query_params)
+        """The content security policy of a response."""
+        # The page's button for street tiles gives consent by loading it again as `/?streets`.
+        if self.basemap.needs_consent and "streets" not in request.query_params:
+            return _POLICY
+        origins = tile_origins(self.basemap.url)
         # Leaflet cancels a tile's request by giving it a data: URL.
         return " ".join([_POLICY, "data:", *origins]) if origins else _POLICY
 
@@ -104,7 +105,8 @@ class AccessControl:
         return error_response(401, "send the token as `Authorization: Bearer TOKEN`", _CHALLENGE)
 
     def _is_own_host(self, header: str) -> bool:
-        """Stops DNS rebinding: another site's page, whose name resolves to loopback."""
+        """Whether the Host header names this server. On loopback, that stops DNS rebinding, in
+        which the name of another site's page resolves to loopback."""
         if self.loopback_name is None:
             return True
         name = re.sub(r":\d+$", "", header.lower()).strip("[]")
@@ -116,7 +118,7 @@ class AccessControl:
             return False
 
     def _has_token(self, request: Request) -> bool:
-        if self.token is None:
+        if not self.token:
             return True
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and hmac.compare_digest(

@@ -8,12 +8,11 @@ from algorithms.core.arrays import Ragged
 from algorithms.core.metric import Metric
 from worker.errors import UsageError, as_usage_error
 from worker.models import MODEL_NAMES, model_class
-from worker.models.model import Json
-from worker.web.scene import metric_of
+from worker.models.model import Json, metric_of
 
 MAX_POINTS = 10_000
-MAX_PATHS = 1000
-MAX_VERTICES_IN_ALL = 100_000
+_MAX_PATHS = 1000
+_MAX_VERTICES_IN_ALL = 100_000
 
 
 class _PointsRequest(msgspec.Struct):
@@ -21,7 +20,7 @@ class _PointsRequest(msgspec.Struct):
 
 
 class _PathsRequest(msgspec.Struct):
-    points: Annotated[list[list[list[float]]], msgspec.Meta(max_length=MAX_PATHS)]
+    points: Annotated[list[list[list[float]]], msgspec.Meta(max_length=_MAX_PATHS)]
 
 
 def assign(snapshot: Json, body: bytes) -> Json:
@@ -50,8 +49,8 @@ def _read_points(body: bytes, metric: Metric) -> Ragged:
     vertices = request.points
     if metric.has_paths:
         vertices = [vertex for path in request.points for vertex in path]
-    if len(vertices) > MAX_VERTICES_IN_ALL:
-        raise UsageError(f"the paths of one request may have {MAX_VERTICES_IN_ALL} points in all")
+    if len(vertices) > _MAX_VERTICES_IN_ALL:
+        raise UsageError(f"the paths of one request may have {_MAX_VERTICES_IN_ALL} points in all")
     if any(len(vertex) != metric.dimensions for vertex in vertices):
         raise UsageError(f"each point must be a list of {metric.dimensions} numbers")
     with as_usage_error():

@@ -1,4 +1,8 @@
-"""The HTTP routes."""
+"""The HTTP server behind `shoal serve` and the demo.
+
+A `Source` gives it the newest snapshots, `_Views` answers the routes from them, and `Site` binds
+the address and runs uvicorn. Who may ask is decided in `access.py`.
+"""
 
 import asyncio
 import hashlib
@@ -7,8 +11,10 @@ import re
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, Protocol
 
 import msgspec
@@ -26,7 +32,8 @@ from starlette.staticfiles import StaticFiles
 
 from worker.config.settings import Settings
 from worker.errors import ShoalError, UsageError
-from worker.models.model import Json
+from worker.models.model import Json, metric_of
+from worker.pipeline.snapshot import SCHEMA
 from worker.web.access import (
     OPENSTREETMAP,
     PAGE,
@@ -37,12 +44,17 @@ from worker.web.access import (
     is_from_another_site,
 )
 from worker.web.assign import assign
-from worker.web.scene import feature_collection, metric_of, parse, published_at, scene
+from worker.web.scene import feature_collection, scene
 
-# What the server is given to serve.
+MAX_BODY_BYTES = 8 << 20
+_MAX_ASSIGNS_AT_ONCE = 2
+_MAX_CONNECTIONS = 512
+_SHUTDOWN_GRACE_S = 3
 
 
 class Snapshots(Protocol):
+    """The newest snapshots, as the records that were published."""
+
     by_group: dict[str, bytes]  # Each group's newest. Without groups, there is one under "".
     points: dict[str, int]  # By group.
     last: bytes | None  # The newest of any group.
@@ -51,7 +63,10 @@ class Snapshots(Protocol):
 
 @dataclass(frozen=True)
 class Source:
-    """Its functions are called from the server's threads. A client sees their `ShoalError`."""
+    """What the server is given to serve.
+
+    Its functions are called from the server's threads. A client sees their `ShoalError`.
+    """
 
     name: str
     description: str
@@ -60,12 +75,69 @@ class Source:
     forget: Callable[[str], None] | None = None  # Without it, no request can change anything.
 
 
-MAX_BODY_BYTES = 8 << 20
-MAX_ASSIGNS_AT_ONCE = 2
+class Site:
+    """The HTTP server. It binds its address at once, and answers during `serve`."""
+
+    def __init__(self, source: Source, settings: Settings) -> None:
+        host, port = settings.listen
+        # A token read from a file often ends in a newline.
+        token = (settings.token or "").strip()
+        if not re.fullmatch(r"[!-~]*", token):
+            raise UsageError("`token` must be printable ASCII without spaces, to fit in a header")
+        try:
+            family, *_, address = socket.getaddrinfo(host or "0.0.0.0", None)[0]
+            ip = ipaddress.ip_address(address[0])
+            if not ip.is_loopback and not token:
+                raise UsageError(
+                    f"listening on {ip} would show personal data to other machines: "
+                    "set `token` (SHOAL_TOKEN), or listen on 127.0.0.1"
+                )
+            self._socket = socket.create_server((str(ip), port), family=family)
+        except (OSError, OverflowError, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or str(error)
+            raise UsageError(
+                f"can't listen on {host}:{port}: {cause.partition(' (while')[0]}; change `listen`"
+            ) from None
+
+        shown = "localhost" if ip.is_unspecified else f"[{ip}]" if ip.version == 6 else ip
+        self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
+        basemap = OPENSTREETMAP
+        if settings.basemap:
+            basemap = Basemap(settings.basemap, settings.basemap_credit)
+        access = AccessControl(token, host.lower() if ip.is_loopback else None, basemap)
+        self._application = _application(source, basemap, access)
+
+    def serve(self, stop: threading.Event) -> None:
+        """Answer requests until `stop` is set, then free the address."""
+        server = uvicorn.Server(
+            uvicorn.Config(
+                self._application,
+                log_config=None,
+                log_level="error",
+                access_log=False,
+                server_header=False,
+                proxy_headers=False,
+                lifespan="off",
+                ws="none",
+                limit_concurrency=_MAX_CONNECTIONS,
+                timeout_graceful_shutdown=_SHUTDOWN_GRACE_S,
+            )
+        )
+        # Off the main thread, uvicorn leaves signals alone.
+        thread = threading.Thread(target=server.run, args=([self._socket],), name="web")
+        with self._socket:
+            thread.start()
+            try:
+                while not stop.wait(0.2):
+                    if not thread.is_alive():
+                        raise ShoalError("the web server has stopped")
+            finally:
+                server.should_exit = True
+                thread.join()
 
 
-def application(source: Source, basemap: Basemap, access: AccessControl) -> Starlette:
-    views = _Views(source, basemap)
+def _application(source: Source, basemap: Basemap, access: AccessControl) -> Starlette:
+    views = _Views(source, basemap, asyncio.Semaphore(_MAX_ASSIGNS_AT_ONCE))
     routes: list[BaseRoute] = [
         Route("/", lambda _: HTMLResponse(PAGE.read_bytes())),
         Route("/snapshot", views.snapshot),
@@ -78,21 +150,21 @@ def application(source: Source, basemap: Basemap, access: AccessControl) -> Star
         Mount("/static", StaticFiles(directory=STATIC)),
     ]
     if source.forget is not None:
-        routes.append(_forget_route(source.forget))
+        routes.append(Route("/forget", partial(_forget, source.forget), methods=["POST"]))
     return Starlette(
         routes=routes,
         middleware=[Middleware(BaseHTTPMiddleware, dispatch=access)],
-        exception_handlers={HTTPException: _on_http_error, ShoalError: _on_shoal_error},
+        exception_handlers={HTTPException: _on_error, ShoalError: _on_error},
     )
 
 
+@dataclass(frozen=True)
 class _Views:
     """The read-only routes. Starlette runs those that aren't `async` on its threads."""
 
-    def __init__(self, source: Source, basemap: Basemap) -> None:
-        self._source = source
-        self._basemap = basemap
-        self._assigning = asyncio.Semaphore(MAX_ASSIGNS_AT_ONCE)
+    source: Source
+    basemap: Basemap
+    assigning: asyncio.Semaphore
 
     def snapshot(self, request: Request) -> Response:
         return _if_changed(request, self._record(request), lambda record: record)
@@ -107,28 +179,27 @@ class _Views:
         return _json({"groups": [{"group": name, "points": points[name]} for name in names]})
 
     def changes(self, request: Request) -> Response:
-        changes = self._source.changes(_group_of(request, self._published()))
+        changes = self.source.changes(_group_of(request, self._published()))
         return _if_changed(request, orjson.dumps({"changes": changes}), lambda body: body)
 
     async def assign(self, request: Request) -> Response:
         body = await _body(request)
-        async with self._assigning:
+        async with self.assigning:
             return await run_in_threadpool(self._assign, request, body)
 
     def status(self, _: Request) -> Response:
         """What the page shows of the whole Shoal."""
-        source = self._source
-        snapshots = self._source.snapshots()
+        snapshots = self.source.snapshots()
         points = snapshots.points.copy()
         last = snapshots.last
         return _json(
             {
-                "name": source.name,
-                "description": source.description,
-                "basemap": self._basemap._asdict(),
-                "can_forget": source.forget is not None,
+                "name": self.source.name,
+                "description": self.source.description,
+                "basemap": self.basemap._asdict(),
+                "can_forget": self.source.forget is not None,
                 # An unchanged group is seldom published, so the newest of any group counts.
-                "age_s": last and (datetime.now(UTC) - published_at(last)).total_seconds(),
+                "age_s": last and (datetime.now(UTC) - _published_at(last)).total_seconds(),
                 "groups": len(points) if snapshots.has_groups else None,
                 "largest_group": max(points, key=points.__getitem__, default=None),
             }
@@ -136,18 +207,18 @@ class _Views:
 
     def scene(self, request: Request) -> Response:
         return _if_changed(
-            request, self._record(request), lambda record: orjson.dumps(scene(parse(record)))
+            request, self._record(request), lambda record: orjson.dumps(scene(_parse(record)))
         )
 
     def _assign(self, request: Request, body: bytes) -> Response:
-        snapshot = parse(self._record(request))
+        snapshot = _parse(self._record(request))
         try:
             return _json(assign(snapshot, body))
         except UsageError as error:
             return error_response(400, str(error))
 
     def _published(self) -> Snapshots:
-        if (snapshots := self._source.snapshots()).last is None:
+        if (snapshots := self.source.snapshots()).last is None:
             raise HTTPException(503, "there is no snapshot yet", {"Retry-After": "1"})
         return snapshots
 
@@ -167,8 +238,29 @@ def _group_of(request: Request, snapshots: Snapshots) -> str:
     return group or ""
 
 
+class _Header(msgspec.Struct):
+    schema: int
+    published_at: datetime
+
+
+def _published_at(record: bytes) -> datetime:
+    """When a snapshot was published. Raises ShoalError if this version cannot read the record."""
+    with suppress(msgspec.DecodeError):
+        if (header := msgspec.json.decode(record, type=_Header)).schema == SCHEMA:
+            return header.published_at
+    raise ShoalError(
+        f"the newest record is not a snapshot of schema {SCHEMA}: "
+        "serve it with the version of Shoal that the workers run"
+    )
+
+
+def _parse(record: bytes) -> Json:
+    _published_at(record)  # For its check of the schema.
+    return msgspec.json.decode(record)
+
+
 def _geojson(record: bytes) -> bytes:
-    snapshot = parse(record)
+    snapshot = _parse(record)
     if not metric_of(snapshot).is_geo:
         raise HTTPException(404, "GeoJSON needs the metric geo or geo-hausdorff")
     return orjson.dumps(feature_collection(snapshot))
@@ -184,6 +276,7 @@ def _if_changed(
     render: Callable[[bytes], bytes],
     media_type: str = "application/json",
 ) -> Response:
+    """The rendered record, or status 304 if the client's ETag shows that it has it already."""
     tag = f'"{hashlib.blake2b(record, digest_size=12).hexdigest()}"'
     if tag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers={"ETag": tag})
@@ -194,18 +287,15 @@ class _ForgetRequest(msgspec.Struct):
     id: Annotated[str, msgspec.Meta(min_length=1)]
 
 
-def _forget_route(forget: Callable[[str], None]) -> Route:
-    async def endpoint(request: Request) -> Response:
-        if is_from_another_site(request):
-            return error_response(403, "only the map's own page may forget, and it sends JSON")
-        try:
-            target = msgspec.json.decode(await _body(request), type=_ForgetRequest)
-        except (ValueError, RecursionError):
-            return error_response(400, 'the body must be JSON like {"id": "p1"}')
-        await run_in_threadpool(forget, target.id)
-        return Response(status_code=202)
-
-    return Route("/forget", endpoint, methods=["POST"])
+async def _forget(forget: Callable[[str], None], request: Request) -> Response:
+    if is_from_another_site(request):
+        return error_response(403, "only the map's own page may forget, and it sends JSON")
+    try:
+        target = msgspec.json.decode(await _body(request), type=_ForgetRequest)
+    except (ValueError, RecursionError):
+        return error_response(400, 'the body must be JSON like {"id": "p1"}')
+    await run_in_threadpool(forget, target.id)
+    return Response(status_code=202)
 
 
 async def _body(request: Request) -> bytes:
@@ -217,83 +307,7 @@ async def _body(request: Request) -> bytes:
     return bytes(body)
 
 
-async def _on_http_error(_: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    return error_response(error.status_code, error.detail, dict(error.headers or {}))
-
-
-async def _on_shoal_error(_: Request, error: Exception) -> Response:
+async def _on_error(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return error_response(error.status_code, error.detail, dict(error.headers or {}))
     return error_response(503, str(error))
-
-
-# The socket and the server.
-
-
-MAX_CONNECTIONS = 512
-SHUTDOWN_GRACE_S = 3
-
-
-class Site:
-    """The HTTP server. It binds its address at once, and answers during `serve`."""
-
-    def __init__(self, source: Source, settings: Settings) -> None:
-        host, port = settings.listen
-        token = _checked_token(settings.token)
-        try:
-            family, *_, address = socket.getaddrinfo(host or "0.0.0.0", None)[0]
-            ip = ipaddress.ip_address(address[0])
-            if not ip.is_loopback and token is None:
-                raise UsageError(
-                    f"listening on {ip} would show personal data to other machines: "
-                    "set `token` (SHOAL_TOKEN), or listen on 127.0.0.1"
-                )
-            self._socket = socket.create_server((str(ip), port), family=family)
-        except (OSError, OverflowError, UnicodeError) as error:
-            cause = getattr(error, "strerror", None) or str(error)
-            raise UsageError(
-                f"can't listen on {host}:{port}: {cause.partition(' (while')[0]}; change `listen`"
-            ) from None
-
-        shown = "localhost" if ip.is_unspecified else f"[{ip}]" if ip.version == 6 else ip
-        self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
-        basemap = OPENSTREETMAP
-        if settings.basemap:
-            basemap = Basemap(settings.basemap, settings.basemap_credit)
-        access = AccessControl(token, host.lower() if ip.is_loopback else None, basemap)
-        self._application = application(source, basemap, access)
-
-    def serve(self, stop: threading.Event) -> None:
-        """Blocks until `stop` is set, then frees the address."""
-        server = uvicorn.Server(
-            uvicorn.Config(
-                self._application,
-                log_config=None,
-                log_level="error",
-                access_log=False,
-                server_header=False,
-                proxy_headers=False,
-                lifespan="off",
-                ws="none",
-                limit_concurrency=MAX_CONNECTIONS,
-                timeout_graceful_shutdown=SHUTDOWN_GRACE_S,
-            )
-        )
-        # Off the main thread, uvicorn leaves signals alone.
-        thread = threading.Thread(target=server.run, args=([self._socket],), name="web")
-        with self._socket:
-            thread.start()
-            try:
-                while not stop.wait(0.2):
-                    if not thread.is_alive():
-                        raise ShoalError("the web server has stopped")
-            finally:
-                server.should_exit = True
-                thread.join()
-
-
-def _checked_token(token: str | None) -> str | None:
-    # A token read from a file often ends in a newline.
-    token = (token or "").strip()
-    if not re.fullmatch(r"[!-~]*", token):
-        raise UsageError("`token` must be printable ASCII without spaces, to fit in a header")
-    return token or None

@@ -1,70 +1,38 @@
-"""A snapshot in two dimensions, for the page and the plot."""
+"""A snapshot in two dimensions: the scene that the page draws, and GeoJSON.
+
+Both draw each model's clusters in the shape that its `Presentation` gives. The plot shares the
+projection.
+"""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-import msgspec
 import numpy as np
 import shapely
 from shapely.affinity import translate
-from shapely.geometry import mapping
 from shapely.geometry.base import BaseGeometry
 
 from algorithms import outline
 from algorithms.core.arrays import Array
 from algorithms.core.metric import Metric
 from algorithms.core.sphere import disc
-from worker.errors import ShoalError
-from worker.models import MODEL_NAMES
-from worker.models.model import Json, read_center
-from worker.pipeline.snapshot import SCHEMA
+from worker.models.model import Json, metric_of, read_center
+from worker.models.presentation import Shape, presentations
 
-# Reading a snapshot.
-
-
-class _Header(msgspec.Struct):
-    schema: int
-    published_at: datetime
-
-
-def published_at(record: bytes) -> datetime:
-    """Raises ShoalError if the record is not a snapshot that this version can read."""
-    with suppress(msgspec.DecodeError):
-        if (header := msgspec.json.decode(record, type=_Header)).schema == SCHEMA:
-            return header.published_at
-    raise ShoalError(
-        f"the newest record is not a snapshot of schema {SCHEMA}: "
-        "serve it with the version of Shoal that the workers run"
-    )
-
-
-def parse(record: bytes) -> Json:
-    published_at(record)
-    return msgspec.json.decode(record)
-
-
-def metric_of(snapshot: Json) -> Metric:
-    return Metric(snapshot["metric"], snapshot["dimensions"])
-
-
-def clusters_of(snapshot: Json, model: str) -> list[Json]:
-    """A model's clusters, which are none if it is off."""
-    return snapshot[model]["clusters"] if model in snapshot else []
-
-
-# Projecting points to two dimensions.
-
-
-MAX_FITTED_ROWS = 256
+_MAX_FITTED_ROWS = 256
+# The fields of a snapshot that GeoJSON repeats, and those of a cluster that become its geometry.
+_ABOUT = ("group", "sequence", "published_at", "event_time", "points")
+_GEOMETRY_FIELDS = ("center", "micro_clusters", "omitted_discs")
 
 
 @dataclass(frozen=True)
 class Projection:
-    """Leaves geo and 2-D points as they are, and gives others' first two principal components."""
+    """A map from a metric's points to two dimensions.
+
+    It leaves geo and 2-D points as they are, and gives others' first two principal components.
+    """
 
     metric: Metric
     surface: Literal["globe", "plane", "projection"]
@@ -83,7 +51,7 @@ class Projection:
             return cls(metric, "plane", origin, axes)
         if not len(coordinates):
             return cls(metric, "projection", origin, axes)
-        sample = _directions(metric, coordinates[:: len(coordinates) // MAX_FITTED_ROWS + 1])
+        sample = _directions(metric, coordinates[:: len(coordinates) // _MAX_FITTED_ROWS + 1])
         origin = sample.mean(axis=0)
         scores, spreads, components = np.linalg.svd(sample - origin, full_matrices=False)
         # A component's sign is arbitrary. Fixing it keeps the picture from flipping.
@@ -99,14 +67,135 @@ class Projection:
 
 
 def _directions(metric: Metric, coordinates: Array) -> Array:
-    """Under the cosine metric, a vector's length means nothing."""
+    """Unit vectors under the cosine metric, where length means nothing. Otherwise the same."""
     if metric.name != "cosine":
         return coordinates
     scaled = coordinates / np.abs(coordinates).max(axis=-1, keepdims=True)
     return scaled / np.linalg.norm(scaled, axis=-1, keepdims=True)
 
 
-# Cutting and joining shapes at the antimeridian.
+def centers_of(snapshot: Json, clusters: list[Json]) -> list[Array]:
+    """The centres of those clusters that have one."""
+    metric = metric_of(snapshot)
+    return [read_center(each["center"], metric) for each in clusters if "center" in each]
+
+
+def all_centers(snapshot: Json) -> Array:
+    """The centres of every model, or their vertices, as rows."""
+    clusters = [each for name in presentations(snapshot) for each in snapshot[name]["clusters"]]
+    return np.vstack([np.empty((0, snapshot["dimensions"])), *centers_of(snapshot, clusters)])
+
+
+def _area(snapshot: Json, cluster: Json, shape: Shape) -> BaseGeometry | None:
+    """A cluster's outline or circle, if it has one. A geo area is cut at the antimeridian."""
+    metric = metric_of(snapshot)
+    if shape == "dot" or metric.has_paths or "center" not in cluster:
+        return None
+    if shape == "outline":
+        return outline(snapshot, cluster)
+    center = read_center(cluster["center"], metric).tolist()
+    radius = cluster["radius"]
+    return disc(center, radius) if metric.is_geo else shapely.Point(center).buffer(radius)
+
+
+# The page's scene.
+
+
+def scene(snapshot: Json) -> Json:
+    """The snapshot as the page draws it, with the `presentations` of its models.
+
+    Centres have two coordinates, and micro-clusters are only counted. `rings` are those of a
+    cluster's outline or circle, and `anchor` is a point inside an outline that does not hold its
+    centre.
+    """
+    metric = metric_of(snapshot)
+    project = Projection.fitting(metric, all_centers(snapshot))
+    has_areas = project.surface != "projection" and metric.dimensions == 2
+
+    def drawn(cluster: Json, shape: Shape) -> Json:
+        item = {key: value for key, value in cluster.items() if key != "omitted_discs"}
+        if shape == "outline":
+            item["micro_clusters"] = len(cluster["micro_clusters"])
+        if "center" in cluster:
+            item["center"] = project(read_center(cluster["center"], metric)).tolist()
+        if has_areas and (area := _area(snapshot, cluster, shape)):
+            if metric.is_geo:
+                area = _rejoined(area, item["center"][0])
+            rings = shapely.get_rings(shapely.get_parts(area))
+            item["rings"] = [shapely.get_coordinates(ring).tolist() for ring in rings]
+            # The mean of a curved hotspot can lie outside it.
+            if shape == "outline" and not shapely.intersects_xy(area, *item["center"]):
+                item["anchor"] = list(area.point_on_surface().coords[0])
+        return item
+
+    flat: Json = snapshot | {
+        "surface": project.surface,
+        "explained_variance": project.explained_variance,
+        "presentations": {},
+    }
+    for name, shown in presentations(snapshot).items():
+        clusters = [drawn(cluster, shown.shape) for cluster in snapshot[name]["clusters"]]
+        flat[name] = snapshot[name] | {"clusters": clusters}
+        # The summary is a function, and only the terminal has a use for it.
+        flat["presentations"][name] = shown._asdict() | {"summary": None}
+    return flat
+
+
+def _rejoined(area: BaseGeometry, longitude: float) -> BaseGeometry:
+    """An area that was cut at the antimeridian, in one piece around `longitude`."""
+    west, _, east, _ = area.bounds
+    if not east - west > 180:
+        return area
+    parts = [
+        translate(part, 360 * round((longitude - part.centroid.x) / 360))
+        for part in shapely.get_parts(area)
+    ]
+    return shapely.union_all(parts)
+
+
+# GeoJSON.
+
+
+def feature_collection(snapshot: Json) -> Json:
+    """A geo snapshot as GeoJSON (RFC 7946)."""
+    about = {key: snapshot[key] for key in _ABOUT if key in snapshot}
+    return {"type": "FeatureCollection", "snapshot": about, "features": list(_features(snapshot))}
+
+
+def _features(snapshot: Json) -> Iterator[Json]:
+    """All areas and then all centres, because viewers draw features in their order."""
+    metric = metric_of(snapshot)
+    shapes = {name: shown.shape for name, shown in presentations(snapshot).items()}
+    for name, shape in shapes.items():
+        for cluster in snapshot[name]["clusters"]:
+            if area := _area(snapshot, cluster, shape):
+                yield _feature(name, shape, area.__geo_interface__, cluster)
+    for name in sorted(shapes, key=lambda name: get_args(Shape).index(shapes[name])):
+        for cluster in snapshot[name]["clusters"]:
+            for micro in cluster.get("micro_clusters", ()):
+                facts = {"label": cluster["label"], **micro}
+                yield _feature(name, "micro_cluster", _center_geometry(micro, metric), facts)
+            yield _feature(name, "center", _center_geometry(cluster, metric), cluster)
+
+
+def _feature(model: str, kind: str, geometry: Json | None, cluster: Json) -> Json:
+    facts = {key: value for key, value in cluster.items() if key not in _GEOMETRY_FIELDS}
+    properties = {"model": model, "kind": kind, **facts}
+    return {"type": "Feature", "geometry": geometry, "properties": properties}
+
+
+def _center_geometry(cluster: Json, metric: Metric) -> Json | None:
+    """A cluster's centre as a point, or as the lines of a path. None if it has no centre."""
+    if "center" not in cluster:
+        return None
+    center = read_center(cluster["center"], metric).tolist()
+    path = center if metric.has_paths else [center]
+    lines = [line for line in cut_path(path) if any(place != line[0] for place in line)]
+    if not lines:
+        return {"type": "Point", "coordinates": path[0]}
+    if len(lines) == 1:
+        return {"type": "LineString", "coordinates": lines[0]}
+    return {"type": "MultiLineString", "coordinates": lines}
 
 
 def cut_path(path: list[list[float]]) -> list[list[list[float]]]:
@@ -121,136 +210,3 @@ def cut_path(path: list[list[float]]) -> list[list[list[float]]]:
             stretches.append([[-edge, crossing]])
         stretches[-1].append(after)
     return stretches
-
-
-def rejoined(area: BaseGeometry, longitude: float) -> BaseGeometry:
-    """An area that was cut at the antimeridian, in one piece around `longitude`."""
-    west, _, east, _ = area.bounds
-    if not east - west > 180:
-        return area
-    parts = [
-        translate(part, 360 * round((longitude - part.centroid.x) / 360))
-        for part in shapely.get_parts(area)
-    ]
-    return shapely.union_all(parts)
-
-
-def centers_of(snapshot: Json, clusters: list[Json]) -> list[Array]:
-    """The centres of those clusters that have one."""
-    metric = metric_of(snapshot)
-    return [read_center(each["center"], metric) for each in clusters if "center" in each]
-
-
-def all_centers(snapshot: Json) -> Array:
-    """The centres of every model, or their vertices, as rows."""
-    clusters = [cluster for model in MODEL_NAMES for cluster in clusters_of(snapshot, model)]
-    return np.vstack([np.empty((0, snapshot["dimensions"])), *centers_of(snapshot, clusters)])
-
-
-def scene(snapshot: Json) -> Json:
-    """The snapshot as the page draws it.
-
-    Centres have two coordinates, and micro-clusters are only counted. `rings` are those of a
-    hotspot's outline or a representative's circle, and `anchor` is a point inside an outline that
-    does not hold its centre.
-    """
-    metric = metric_of(snapshot)
-    project = Projection.fitting(metric, all_centers(snapshot))
-    has_areas = project.surface != "projection" and metric.dimensions == 2 and not metric.has_paths
-
-    def drawn(cluster: Json) -> Json:
-        shown = {key: value for key, value in cluster.items() if key != "omitted_discs"}
-        if "micro_clusters" in cluster:
-            shown["micro_clusters"] = len(cluster["micro_clusters"])
-        if "center" not in cluster:
-            return shown
-        shown["center"] = center = project(read_center(cluster["center"], metric)).tolist()
-        if has_areas and (area := _area(snapshot, cluster, center)):
-            rings = shapely.get_rings(shapely.get_parts(area))
-            shown["rings"] = [shapely.get_coordinates(ring).tolist() for ring in rings]
-            # The mean of a curved hotspot can lie outside it.
-            if "micro_clusters" in cluster and not shapely.intersects_xy(area, *center):
-                shown["anchor"] = list(area.point_on_surface().coords[0])
-        return shown
-
-    sections = {
-        model: snapshot[model] | {"clusters": list(map(drawn, clusters_of(snapshot, model)))}
-        for model in MODEL_NAMES
-        if model in snapshot
-    }
-    about = {"surface": project.surface, "explained_variance": project.explained_variance}
-    return snapshot | sections | about
-
-
-def _area(snapshot: Json, cluster: Json, center: list[float]) -> BaseGeometry | None:
-    is_geo = metric_of(snapshot).is_geo
-    if "micro_clusters" in cluster:
-        area = outline(snapshot, cluster)
-    elif radius := cluster.get("radius"):
-        area = disc(center, radius) if is_geo else shapely.Point(center).buffer(radius)
-    else:
-        return None
-    return rejoined(area, center[0]) if is_geo else area
-
-
-# A geo snapshot as GeoJSON (RFC 7946).
-
-
-_ABOUT = ("group", "sequence", "published_at", "event_time", "points")
-_GEOMETRY_FIELDS = ("center", "micro_clusters", "omitted_discs")
-
-
-def feature_collection(snapshot: Json) -> Json:
-    about = {key: snapshot[key] for key in _ABOUT if key in snapshot}
-    return {"type": "FeatureCollection", "snapshot": about, "features": list(_features(snapshot))}
-
-
-def _features(snapshot: Json) -> Iterator[Json]:
-    """Areas come first, because viewers draw in order. A cluster with no centre has no geometry."""
-    metric = metric_of(snapshot)
-
-    def place(cluster: Json) -> Any:
-        return read_center(cluster["center"], metric).tolist()
-
-    def center(cluster: Json) -> Json | None:
-        shape = _path if metric.has_paths else _point
-        return shape(place(cluster)) if "center" in cluster else None
-
-    representatives = clusters_of(snapshot, "kcenter")
-    hotspots = clusters_of(snapshot, "denstream")
-    for cluster in representatives:
-        if "center" in cluster and not metric.has_paths:
-            area = disc(place(cluster), cluster["radius"])
-            if not area.is_empty:
-                yield _feature("kcenter", "cover", mapping(area), cluster)
-    for cluster in hotspots:
-        if "center" in cluster:
-            yield _feature("denstream", "outline", mapping(outline(snapshot, cluster)), cluster)
-    for cluster in hotspots:
-        for micro in cluster["micro_clusters"]:
-            facts = {"label": cluster["label"], **micro}
-            yield _feature("denstream", "micro_cluster", center(micro), facts)
-        yield _feature("denstream", "center", center(cluster), cluster)
-    for cluster in clusters_of(snapshot, "kmeans"):
-        yield _feature("kmeans", "center", center(cluster), cluster)
-    for cluster in representatives:
-        yield _feature("kcenter", "center", center(cluster), cluster)
-
-
-def _feature(model: str, kind: str, geometry: Json | None, cluster: Json) -> Json:
-    facts = {key: value for key, value in cluster.items() if key not in _GEOMETRY_FIELDS}
-    properties = {"model": model, "kind": kind, **facts}
-    return {"type": "Feature", "geometry": geometry, "properties": properties}
-
-
-def _point(place: list[float]) -> Json:
-    return {"type": "Point", "coordinates": place}
-
-
-def _path(path: list[list[float]]) -> Json:
-    lines = [line for line in cut_path(path) if any(place != line[0] for place in line)]
-    if not lines:
-        return _point(path[0])
-    if len(lines) == 1:
-        return {"type": "LineString", "coordinates": lines[0]}
-    return {"type": "MultiLineString", "coordinates": lines}

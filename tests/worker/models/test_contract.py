@@ -9,16 +9,26 @@ from types import SimpleNamespace
 import numpy as np
 import orjson
 import pytest
+from click.testing import CliRunner
+from playwright.sync_api import expect
 
+from algorithms.core.arrays import Ragged
 from algorithms.model import Work
 from tests.events import delete, insert, scattered
 from tests.worker.pipeline.rig import Rig
+from tests.worker.web import conftest as web
 from worker import models
+from worker.cli import shoal
+from worker.cli.tables import print_records, print_snapshot
 from worker.config.option import setting
 from worker.config.values import Number
+from worker.models import presentation
 from worker.models.model import Answer, Model
+from worker.models.presentation import Presentation
 from worker.pipeline import config, group_models
+from worker.plot.picture import figure_of
 from worker.web import assign
+from worker.web.scene import feature_collection
 
 
 @dataclass(frozen=True)
@@ -57,11 +67,12 @@ class Halves(Model):
         return Answer(sum(summary.sizes for summary in summaries))
 
     def section(self, sizes, vectors, most_bytes):
-        poles = np.array([[0, -90], [0, 90]])
+        middles = np.array([[0, -45], [0, 45]])
         halves = np.flatnonzero(sizes).tolist()
         return {
             "clusters": [
-                {"label": at, **vectors.center(poles[at]), "size": sizes[at]} for at in halves
+                {"label": at, **vectors.center(middles[at]), "size": sizes[at], "radius": 2e6}
+                for at in halves
             ]
         }
 
@@ -72,14 +83,19 @@ class Halves(Model):
 NAMES = (*models.MODEL_NAMES, "halves")
 
 
-@pytest.fixture(params=NAMES)
-def name(request, monkeypatch):
+@pytest.fixture(autouse=True)
+def add_halves(monkeypatch):
+    """Adds the model's package, and its name to MODEL_NAMES."""
     monkeypatch.setitem(
         sys.modules, "worker.models.halves", SimpleNamespace(SETTINGS=HalvesSettings)
     )
     monkeypatch.setitem(sys.modules, "worker.models.halves.adapter", SimpleNamespace(MODEL=Halves))
-    for module in (config, assign):
+    for module in (config, assign, presentation):
         monkeypatch.setattr(module, "MODEL_NAMES", NAMES)
+
+
+@pytest.fixture(params=NAMES)
+def name(request):
     return request.param
 
 
@@ -224,3 +240,129 @@ def test_a_model_that_is_turned_on_is_built_from_the_stored_points(rig_for, name
     late.restart(models=name)
 
     assert section(late, name) == section(fresh, name)
+
+
+# The fourth model is shown everywhere: with the defaults, and as it presents itself.
+
+browser = web.browser
+page = web.page
+serve = web.serve
+visit = web.visit
+
+CIRCLES = Presentation(
+    title="Hemispheres",
+    method="a cut",
+    noun="Half",
+    summary=lambda section, metric: f"{len(section['clusters'])} on {metric}",
+    description="The {point}s on each side.",
+    columns={"size": "count", "radius": "length"},
+    shape="circle",
+    page_colour="rgb(1, 2, 3)",
+)
+
+
+@pytest.fixture
+def halves(monkeypatch):
+    """Makes a rig with one point in the south and two in the north."""
+
+    def new_rig(shown=None, **flags):
+        monkeypatch.setattr(Halves, "presentation", shown)
+        rig = Rig(models="kmeans,halves", k=1, **flags)
+        rig.read(insert("s", (5, -40)), insert("n1", (5, 40)), insert("n2", (9, 50)))
+        return rig
+
+    return new_rig
+
+
+@pytest.mark.parametrize(
+    ("shown", "lines"),
+    [
+        (
+            None,
+            [
+                "Halves (halves): 2",
+                "label longitude, latitude",
+                "0 0.0000, -45.0000",
+                "1 0.0000, 45.0000",
+            ],
+        ),
+        (
+            CIRCLES,
+            [
+                "Hemispheres (a cut): 2 on geo",
+                "label longitude, latitude size radius",
+                "1 0.0000, 45.0000 2 2,000 km",
+                "0 0.0000, -45.0000 1 2,000 km",
+            ],
+        ),
+    ],
+)
+def test_a_new_model_has_a_table(halves, capsys, shown, lines):
+    print_snapshot(halves(shown).snapshot())
+    printed = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert [line for line in printed if "─" not in line][-4:] == lines
+
+
+def test_a_new_model_is_in_the_list_of_groups(halves, capsys):
+    record = orjson.dumps(halves().snapshot() | {"group": "x"})
+    print_records({"x": record}, as_json=False, as_list=True, sort="weight")
+    _, headings, _, row = capsys.readouterr().out.splitlines()
+    assert headings.split() == ["group", "points", "kmeans", "halves"]
+    assert row.split() == ["x", "3", "1", "2"]
+
+
+@pytest.mark.parametrize(("shown", "areas"), [(None, 0), (CIRCLES, 2)])
+def test_a_new_model_is_in_geojson(halves, shown, areas):
+    features = feature_collection(halves(shown).snapshot())["features"]
+    own = [each for each in features if each["properties"]["model"] == "halves"]
+    kinds = [(each["properties"]["kind"], each["geometry"]["type"]) for each in own]
+    assert kinds == [("circle", "Polygon")] * areas + [("center", "Point")] * 2
+    assert own[-1]["geometry"]["coordinates"] == [0, 45]
+    assert own[-1]["properties"]["size"] == 2
+
+
+@pytest.mark.parametrize(
+    ("shown", "legend"), [(None, ["halves centres"]), (CIRCLES, ["Hemispheres", "Their radii"])]
+)
+def test_a_new_model_is_plotted(halves, shown, legend):
+    figure = figure_of(halves(shown).snapshot(), Ragged.of_rows(np.eye(2)), np.zeros(2, int))
+    marks, names = figure.axes[0].get_legend_handles_labels()
+    assert names == ["k-means centres", *legend]
+    assert marks[1].get_offsets().tolist() == [[0, -45], [0, 45]]
+
+
+def test_a_new_model_is_exported(fleet, tmp_path):
+    """The commands run in this process, because only it has the model."""
+    fleet.send([insert("s", (5, -40)), insert("n", (5, 40))])
+    fleet.start(models="kmeans")
+    fleet.caught_up()
+    fleet.stop_all()
+    settings = fleet.settings | {"topics": fleet.input, "models": "kmeans,halves"}
+    variables = {f"SHOAL_{key.upper()}": str(value) for key, value in settings.items()}
+    out = tmp_path / "out.jsonl"
+    for command in (["configure", "--yes"], ["export", str(out)]):
+        done = CliRunner().invoke(shoal, command, env=variables, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+
+    rows = map(orjson.loads, out.read_text().splitlines())
+    assert {row["id"]: row["halves"] for row in rows} == {"s": 0, "n": 1}
+
+
+def test_a_new_model_is_on_the_map(halves, visit):
+    page, site = visit(halves().snapshot())
+    expect(page.locator(".dot.halves")).to_have_count(2)
+    page.locator(".dot[data-key='halves:1']").click()
+    expect(page.locator("#details-title")).to_have_text("Cluster 1")
+    expect(page.locator("tbody td")).to_have_text(["0", "-45.000, 0.000", "1", "45.000, 0.000"])
+    page.get_by_label("Halves").uncheck()
+    expect(page.locator(".dot.halves")).to_have_count(0)
+
+    site.snapshot = halves(CIRCLES).snapshot()
+    page.goto(site.url)
+    circle = page.locator(".outline[data-key='halves:1']")
+    expect(circle).to_have_css("fill", "rgb(1, 2, 3)")
+    page.locator(".label[data-key='halves:1'] span").click()
+    expect(page.locator("#details-title")).to_have_text("Half 1")
+    expect(page.locator("#explanation")).to_have_text("The points on each side.")
+    expect(page.locator("th")).to_have_text(["Label", "Size", "Radius", "Lat, lon"])
+    expect(page.locator("dd")).to_have_text(["45.00000, 0.00000", "2", "2,000 km"])

@@ -33,8 +33,9 @@ def test_examples_and_the_group_cannot_steer_the_terminal(capsys):
     assert shown.count(r"\x1b[2J") == 3
 
 
-def test_an_old_snapshot_can_be_sorted_and_outliers_are_told(capsys):
+def test_hotspots_without_a_clock_can_be_sorted_and_outliers_are_told(capsys):
     snapshot = snapshots.world()
+    del snapshot["denstream"]["clusters"][0]["first_seen"]
     snapshot["kcenter"]["outliers"] = 1200
     print_snapshot(snapshot, sort="first-seen")
     assert "every point but 1,200 is within" in capsys.readouterr().out

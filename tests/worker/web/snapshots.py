@@ -34,6 +34,7 @@ def kcenter(centres, radius):
         "radius": radius,
         "lower_bound": radius / 1.761,
         "ratio": 1.761 if radius else 1,
+        "outliers": 0,
         "witnesses": [f"w{n}" for n in range(len(centres) + 1)] if radius else [],
         "clusters": [
             {"id": name, "center": center, "size": 10, "radius": radius}

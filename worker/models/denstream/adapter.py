@@ -50,6 +50,7 @@ from worker.models.model import (
     omitted_examples,
     read_vectors,
 )
+from worker.models.presentation import Presentation
 from worker.serialization import typed
 
 # DenStream's merge in the worker, which also follows hotspots over time.
@@ -200,6 +201,16 @@ class DenStreamModel(MemberModel):
     summary_type = HotspotSummary
     state_type = HotspotState
     keeps_history = True
+    presentation = Presentation(
+        title="Hotspots",
+        method="DenStream",
+        noun="Hotspot",
+        description="Dense areas (DenStream). Growth is per minute.",
+        columns={"weight": "number", "first_seen": "time", "growth": "growth"},
+        shape="outline",
+        page_colour="light-dark(#cc5200, #ff9440)",
+        plot_colour="#e2620f",
+    )
 
     @classmethod
     def check_settings(cls, settings: DenStreamSettings, metric: Metric) -> Json:

@@ -18,6 +18,7 @@ from algorithms.kcenter import (
     predict_kcenter,
 )
 from algorithms.model import Work
+from worker.config.values import bound, length_bound
 from worker.metrics import Metrics
 from worker.models.model import (
     CLUSTER_BYTES,
@@ -28,14 +29,34 @@ from worker.models.model import (
     VectorFormat,
     read_vectors,
 )
+from worker.models.presentation import Presentation
 
 _OTHER_FIELDS_BYTES = 250  # The most that a section takes besides its clusters and witnesses.
+
+
+def _guarantee(section: Json, metric: str) -> str:
+    but = f" but {section['outliers']:,}" if section["outliers"] else ""
+    return (
+        f"every point{but} is within {length_bound(section['radius'], metric)} of one,\n"
+        f"at most {bound(section['ratio'])} times the best possible radius"
+    )
 
 
 class KCenterModel(Model):
     summary_type = KCenterSummary
     label_field = "id"
     label_type = str
+    presentation = Presentation(
+        title="Representatives",
+        method="k-center",
+        summary=_guarantee,
+        description="Real {point}s that stand for all the others (k-center).",
+        columns={"size": "points", "radius": "length"},
+        details={"Stands for": "{size} within {radius}"},
+        shape="cover",
+        page_colour="var(--accent)",
+        plot_colour="#17212b",
+    )
 
     @cached_property
     def _distances(self) -> DistanceCache:

@@ -32,6 +32,7 @@ from worker.models.model import (
     list_examples,
     omitted_examples,
 )
+from worker.models.presentation import Presentation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,17 @@ class MeansAnswer(KMeansAnswer):
 class KMeansModel(MemberModel):
     summary_type = MeansSummary
     state_type = KMeansLabels
+    presentation = Presentation(
+        title="Means",
+        method="k-means",
+        noun="Mean",
+        summary=lambda section, _: f"sum of squared distances {section['cost']:.4g}",
+        description="Averages, drawn to where most of the points are (k-means).",
+        columns={"size": "points"},
+        details={"Mean of": "{size}"},
+        page_colour="light-dark(#067a63, #4fe0b5)",
+        plot_colour="#19d3a5",
+    )
 
     @classmethod
     def check_settings(cls, settings: KMeansSettings, metric: Metric) -> Json:

@@ -34,7 +34,7 @@ export function boxOfAll(items, isGlobe) {
 export function boxOfMost(items, isGlobe) {
   const middle = isGlobe ? middleLongitude(items) : null;
   // Representatives lie where points are far apart, and not where they are many.
-  const others = items.filter((item) => item.model !== "kcenter");
+  const others = items.filter((item) => item.shape !== "cover");
   const byModel = Map.groupBy(others.length ? others : items, (item) => item.model);
   const most = union([...byModel.values()].map((each) => trimmedBox(each, middle)));
   const all = union(items.map((item) => boxOf({ ...item, rings: null }, middle)));

@@ -13,10 +13,15 @@ import { count } from "./words.js";
 
 let shown = {}; // The feed's last state, unless it was offline.
 let layers = [];
-let selectedKey = address.read("hotspot") && `denstream:${address.read("hotspot")}`;
+let selectedKey; // Undefined until a scene tells which model has the hotspot that a link names.
 let forgottenKey = null;
 
+// It has a class for each model's name, which gives the model's colour.
+const modelColours = new CSSStyleSheet();
+document.adoptedStyleSheets = [modelColours];
+
 const find = (key) => layers.flatMap((layer) => layer.items).find((item) => item.key === key);
+const hotspotModel = () => layers.find((layer) => layer.shape === "outline")?.name;
 const highlight = (key) => map.highlight([selectedKey, key]);
 
 const map = new MapView({ highlight, choose: (key) => choose(key, (item) => panel.reveal(item)) });
@@ -39,7 +44,7 @@ function choose(key, reveal) {
 
 function select(key) {
   selectedKey = key;
-  address.write({ hotspot: key?.startsWith("denstream:") ? key.split(":")[1] : null });
+  address.write({ hotspot: find(key)?.shape === "outline" ? find(key).label : null });
   showPanel();
 }
 
@@ -47,7 +52,7 @@ function showPanel() {
   const { scene, changes, status } = shown;
   details.show(find(selectedKey), scene, status?.can_forget);
   highlight(null);
-  if (scene) panel.show(scene, scene.denstream ? [...layers, changeList(changes)] : layers, selectedKey);
+  if (scene) panel.show(scene, hotspotModel() ? [...layers, changeList(hotspotModel(), changes)] : layers, selectedKey);
 }
 
 function report(state) {
@@ -67,7 +72,12 @@ function report(state) {
   if (scene !== before.scene) {
     document.body.dataset.surface = scene?.surface ?? "none";
     layers = scene ? layersOf(scene) : [];
+    modelColours.replaceSync(layers.map(({ name, colour }) => `.${name} { --colour: ${colour}; }`).join("\n"));
     if (scene) map.show(scene, layers, status.basemap);
+  }
+  if (scene && selectedKey === undefined) {
+    const label = address.read("hotspot");
+    selectedKey = label && `${hotspotModel()}:${label}`;
   }
   if (scene && selectedKey && !find(selectedKey)) {
     say(`The cluster that you chose is not in snapshot ${count(scene.sequence)}.`);

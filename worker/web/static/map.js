@@ -143,7 +143,7 @@ export class MapView {
     this.#marks.show(items);
     $("#fit").disabled = $("#fit-all").disabled = !items.length;
     // Beside hotspots, only a highlighted representative shows its circle.
-    $("#map").classList.toggle("covers", !items.some((item) => item.model === "denstream"));
+    $("#map").classList.toggle("covers", !items.some((item) => item.shape === "outline"));
   }
 
   #showLegend() {

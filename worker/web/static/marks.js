@@ -1,4 +1,4 @@
-// The clusters on a Leaflet map: outlines, paths, dots and the hotspots' labels.
+// The clusters on a Leaflet map: outlines, paths, dots and the labels of filled areas.
 
 import { element } from "./dom.js";
 import { turnTowards } from "./extent.js";
@@ -8,8 +8,9 @@ const MOST_LABELS = 150;
 const MOST_RESTACKED = 100;
 const TINY_PX = 4; // A smaller outline gets a thick stroke, so that it can be seen and clicked.
 const LABEL_HEIGHT_PX = 18;
-// From the bottom up, so that a dot in a hotspot can be clicked.
-const PANES = ["cover", "denstream", "kmeans", "kcenter"];
+// From the bottom up, so that a dot in a hotspot can be clicked. A cluster lies in the pane of its
+// shape, but the faint circles of representatives lie under everything.
+const PANES = ["faint", "outline", "circle", "dot", "cover"];
 
 export class Marks {
   #map;
@@ -42,10 +43,11 @@ export class Marks {
       // An item is drawn on the copy of the world that is nearest to the middle of the view.
       const turn = this.#isGlobe ? turnTowards(item.at[0], middle) : 0;
       const latLng = ([x, y]) => [y, x + turn];
-      const [isHotspot, at] = [item.model === "denstream", latLng(item.at)];
+      const at = latLng(item.at);
+      const isFilled = item.shape === "outline" || item.shape === "circle";
       let area = null;
       if (item.rings) {
-        area = put(isHotspot ? "outline" : "cover", item, (options) => L.polygon([], options));
+        area = put(isFilled ? "outline" : "cover", item, (options) => L.polygon([], options));
         if (area.rings !== item.rings || area.turn !== turn) area.setLatLngs(item.rings.map((ring) => ring.map(latLng)));
         Object.assign(area, { rings: item.rings, turn });
         const [top, bottom] = this.#rowsOf(area);
@@ -56,11 +58,11 @@ export class Marks {
           .setLatLngs(item.path.map(latLng))
           .setStyle({ weight: 1.5 + 3.5 * Math.sqrt(item.share) });
       }
-      if (!(isHotspot && area)) {
-        const radius = 3.5 + (isHotspot ? 8 : 3) * Math.sqrt(item.share);
+      if (!(isFilled && area)) {
+        const radius = 3.5 + (isFilled ? 8 : 3) * Math.sqrt(item.share);
         put("dot", item, (options) => L.circleMarker(at, options)).setLatLng(at).setRadius(radius);
       }
-      const labelAt = isHotspot && labelBoxes.length < MOST_LABELS && this.#placeLabel(item, at, area, labelBoxes);
+      const labelAt = isFilled && labelBoxes.length < MOST_LABELS && this.#placeLabel(item, at, area, labelBoxes);
       if (labelAt) put("label", item, (options) => label(item, labelAt, options)).setLatLng(labelAt);
     }
     // Heavy outlines go to the back, so that a small one inside another can be clicked.
@@ -82,13 +84,13 @@ export class Marks {
   }
 
   #add(name, item, kind, make) {
-    const pane = kind === "cover" ? kind : item.model;
-    const className = `mark ${kind} ${item.colour}`;
+    const pane = kind === "cover" ? "faint" : item.shape;
+    const className = `mark ${kind} ${item.colour}${item.shape === "dot" ? " hollow" : ""}`;
     const shape = make({ pane, className, interactive: kind !== "cover", smoothFactor: 0.3 }).addTo(this.#map);
     shape.getElement().dataset.key = item.key;
     shape.on("click", () => this.#actions.choose(item.key));
     shape.on("mouseover", ({ latlng }) => {
-      const lines = [shape.item.title, Object.entries(shape.item.facts())[0].join(" ")];
+      const lines = [shape.item.title, ...Object.entries(shape.item.facts()).slice(0, 1).map((fact) => fact.join(" "))];
       const text = element("div", {}, ...lines.map((line) => element("p", {}, line)));
       shape.tooltip = L.tooltip(latlng, { content: text, direction: "top", offset: [0, -8] }).openOn(this.#map);
       this.#actions.highlight(item.key);

@@ -56,8 +56,9 @@ export class Panel {
     this.#table.show(list, this.#selectedKey);
     this.#showTabs();
     setText($("#explanation"), list.text);
-    $("#proof").hidden = list.name !== "kcenter" || !list.items.length;
-    if (!$("#proof").hidden) guarantee(this.#scene).forEach((text, index) => setText($("#proof").children[index], text));
+    $("#proof").hidden = list.shape !== "cover" || !list.items.length;
+    if ($("#proof").hidden) return;
+    guarantee(this.#scene[list.name], this.#scene).forEach((text, index) => setText($("#proof").children[index], text));
   }
 
   #showTabs() {

@@ -62,9 +62,9 @@ export function about(scene) {
   return facts.join(" · ") + (scene.event_time ? `\nEvent time ${time(scene.event_time)} UTC` : "");
 }
 
-/** What the k-center section proves, as a heading and a sentence. */
-export function guarantee(scene) {
-  const { radius, lower_bound, ratio, witnesses, omitted_ids, outliers } = scene.kcenter;
+/** What a section of representatives proves, as a heading and a sentence. */
+export function guarantee(section, scene) {
+  const { radius, lower_bound, ratio, witnesses, omitted_ids, outliers } = section;
   const who = `Every live ${pointNoun(scene)}${outliers ? ` but ${count(outliers)}` : ""}`;
   if (!radius) return ["The best possible cover.", `${who} coincides with a representative.`];
   return [
