@@ -1,6 +1,8 @@
-"""A shard's log is a series of blocks. Its state is a function of them and of nothing else."""
+"""Blocks: the records of a shard's log, and the edits in them.
 
-import dataclasses
+A shard's log is a series of blocks. Its state is a function of them and of nothing else.
+"""
+
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,48 +14,6 @@ from algorithms.core.arrays import Array, Ragged
 from algorithms.core.hashing import derive_key, keyed_hashes
 from worker.events import DELETE, FORGET
 from worker.pipeline.config import DynamicConfig, StaticConfig
-
-# Tables whose dataclass fields are columns of equal length.
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Rows that each stem from one input record."""
-
-    sources: Array
-    offsets: Array
-
-    def __len__(self) -> int:
-        return len(self.offsets)
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
-        columns: list = [
-            Ragged.joined(column) if isinstance(column[0], Ragged) else np.concatenate(column)
-            for column in zip(*(part._columns() for part in parts), strict=True)
-        ]
-        return cls(*columns)
-
-    def take(self, rows: Array | slice) -> Self:
-        columns: list = [
-            column.take(rows) if isinstance(column, Ragged) else column[rows]
-            for column in self._columns()
-        ]
-        return type(self)(*columns)
-
-    def are_below(self, offsets: dict[int, int]) -> Array:
-        """A mask of the rows that come before their source's offset in `offsets`."""
-        if not offsets:
-            return np.zeros(len(self), np.bool_)
-        sources, limits = np.array(sorted(offsets.items())).T
-        indices = np.searchsorted(sources[:-1], self.sources)
-        return (sources[indices] == self.sources) & (self.offsets < limits[indices])
-
-    def _columns(self) -> list[Array | Ragged]:
-        return [getattr(self, column.name) for column in dataclasses.fields(self)]
-
 
 NO_SUBJECT = 0
 
@@ -88,6 +48,42 @@ def id_key(config: StaticConfig) -> bytes:
 def id_hashes(config: StaticConfig, ids: Ragged) -> Array:
     """The hashes under which forgotten ids are kept. Zero is left to mean no hash."""
     return keyed_hashes(ids, id_key(config)) | np.uint64(1)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A table whose fields are columns of equal length. Each row stems from one input record."""
+
+    sources: Array
+    offsets: Array
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        columns: dict[str, Any] = {}
+        for name, first in vars(parts[0]).items():
+            join = Ragged.joined if isinstance(first, Ragged) else np.concatenate
+            columns[name] = join([getattr(part, name) for part in parts])
+        return cls(**columns)
+
+    def take(self, rows: Array | slice) -> Self:
+        columns: dict[str, Any] = {
+            name: column.take(rows) if isinstance(column, Ragged) else column[rows]
+            for name, column in vars(self).items()
+        }
+        return type(self)(**columns)
+
+    def are_below(self, offsets: dict[int, int]) -> Array:
+        """A mask of the rows that come before their source's offset in `offsets`."""
+        if not offsets:
+            return np.zeros(len(self), np.bool_)
+        sources, limits = np.array(sorted(offsets.items())).T
+        indices = np.searchsorted(sources[:-1], self.sources)
+        return (sources[indices] == self.sources) & (self.offsets < limits[indices])
 
 
 @dataclass(frozen=True)

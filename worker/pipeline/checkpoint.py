@@ -1,4 +1,8 @@
-"""A shard's state as a series of small parts, and the way back."""
+"""Checkpoints: a shard's state as a series of small parts, and the way back.
+
+A reshard is made of checkpoints too. `repartition` deals the state of the old shards into the parts
+of a checkpoint for each new one.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -27,6 +31,8 @@ TOMBSTONES_IN_PART = _PART_BYTES // _TOMBSTONE_BYTES
 
 @dataclass(frozen=True)
 class CheckpointPosition:
+    """Where in its shard's log a checkpoint stands, and what a trim to there erases."""
+
     offset: int = 0  # The next offset of the shard's log.
     # Trimming the log to `offset` erases the points that were removed before this time.
     erases_before_s: float = 0
@@ -36,6 +42,8 @@ class CheckpointPosition:
 
 @dataclass(frozen=True)
 class CheckpointHeader:
+    """All of a checkpoint that does not grow with the shard's points and tombstones."""
+
     position: CheckpointPosition
     metadata: ShardMetadata
     clock_us: int | None
@@ -45,7 +53,7 @@ class CheckpointHeader:
 
 @dataclass(frozen=True)
 class CheckpointPart:
-    """Part 0 has the header. A checkpoint whose last part is missing is torn."""
+    """One piece of a checkpoint. Part 0 has the header, and without the last the whole is torn."""
 
     number: int = 0
     header: CheckpointHeader | None = None
@@ -56,6 +64,7 @@ class CheckpointPart:
 
 
 def estimated_bytes(shard: Shard) -> int:
+    """About how large the shard's checkpoint would be."""
     store = shard.store
     return len(store.table) * _point_bytes(shard) + store.tombstone_count * _TOMBSTONE_BYTES
 
@@ -63,7 +72,7 @@ def estimated_bytes(shard: Shard) -> int:
 def dump(
     shard: Shard, position: CheckpointPosition, part_bytes: int = _PART_BYTES
 ) -> Iterator[CheckpointPart]:
-    """The shard must not change until the last part has been taken."""
+    """The parts of a checkpoint. The shard must not change until the last has been taken."""
     return numbered(_parts(shard, position, part_bytes))
 
 
@@ -73,15 +82,6 @@ def numbered(parts: Iterable[CheckpointPart]) -> Iterator[CheckpointPart]:
     for number, part in enumerate(parts):
         yield replace(part, number=number)
     yield CheckpointPart(number + 1, is_last=True)
-
-
-def slots_in_parts(shard: Shard, part_bytes: int = _PART_BYTES) -> Iterator[Array]:
-    """The live slots, a part's worth at a time."""
-    table = shard.store.table
-    stride = max(1, part_bytes // _point_bytes(shard))
-    for start in range(0, table.extent, stride):
-        if len(slots := start + np.flatnonzero(table.live[start : start + stride])):
-            yield slots
 
 
 class CheckpointLoader:
@@ -126,10 +126,19 @@ def _parts(shard: Shard, position: CheckpointPosition, part_bytes: int) -> Itera
         position, shard.metadata, store.clock_us, store.watermark_ms, groups.dump()
     )
     yield CheckpointPart(header=header)
-    for slots in slots_in_parts(shard, part_bytes):
+    for slots in _slots_in_parts(shard, part_bytes):
         yield CheckpointPart(points=store.dump_points(slots), models=groups.dump_points(slots))
     for tombstones in store.dump_tombstones(part_bytes // _TOMBSTONE_BYTES):
         yield CheckpointPart(tombstones=tombstones)
+
+
+def _slots_in_parts(shard: Shard, part_bytes: int = _PART_BYTES) -> Iterator[Array]:
+    """The live slots, a part's worth at a time."""
+    table = shard.store.table
+    stride = max(1, part_bytes // _point_bytes(shard))
+    for start in range(0, table.extent, stride):
+        if len(slots := start + np.flatnonzero(table.live[start : start + stride])):
+            yield slots
 
 
 def _point_bytes(shard: Shard) -> int:
@@ -157,7 +166,7 @@ def repartition(
                 CheckpointPosition(), shard.metadata, store.clock_us, store.watermark_ms
             )
         )
-        for slots in slots_in_parts(shard):
+        for slots in _slots_in_parts(shard):
             for index, rows in _by_shard(store.table.ranks[slots], shards):
                 yield index, CheckpointPart(points=store.dump_points(slots[rows]))
         for batch in shard.metadata.assignments:
@@ -177,7 +186,7 @@ def repartition(
             for index, rows in _by_shard(ranks.view(np.uint64), shards):
                 yield index, CheckpointPart(tombstones=(kind, tombstones[rows]))
         by_secret = _longest_lasting(np.concatenate(secret_rows))
-        del shard, store
+        del shard, store  # Only one is held at a time.
     for index in range(shards):
         # These hashes do not tell the shard of an id, and a subject's points may be in any.
         for start in range(0, len(by_secret), TOMBSTONES_IN_PART):
@@ -191,7 +200,7 @@ def _by_shard(ranks: Array, shards: int) -> Iterator[tuple[int, Array]]:
 
 
 def _longest_lasting(tombstones: Array) -> Array:
-    """One row for each hash."""
+    """For each hash, the row that expires last."""
     tombstones = tombstones[np.argsort(-tombstones[:, EXPIRY], kind="stable")]
     return tombstones[np.unique(tombstones[:, HASH], return_index=True)[1]]
 
@@ -199,7 +208,7 @@ def _longest_lasting(tombstones: Array) -> Array:
 def _joined(
     headers: list[CheckpointHeader], index: int, batches: list[tuple[AssignmentBatch, Array]]
 ) -> CheckpointHeader:
-    """Every old shard has read its whole log, so all have the same offsets."""
+    """A new shard's header. The old shards have read their whole logs, so their offsets agree."""
     old = [header.metadata for header in headers]
     progress = InputProgress()
     for metadata in old:

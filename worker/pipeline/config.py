@@ -16,7 +16,7 @@ _MOST_PATH_DIMENSIONS = 8  # The longest trajectory must fit one record.
 
 @dataclass(frozen=True)
 class StaticConfig:
-    """What a restart cannot change."""
+    """The settings that a restart cannot change."""
 
     metric: Metric
     shards: int
@@ -107,6 +107,7 @@ def stream_metric(settings: Settings) -> Metric:
 
 
 def model_names(settings: Settings, metric: Metric) -> list[str]:
+    """The models that are wanted and suit the metric. Raises UsageError if none can run."""
     reasons = {
         name: model_class(name).why_unsuitable(settings.model_settings, metric)
         for name in MODEL_NAMES
@@ -155,6 +156,7 @@ def dynamic_config(settings: Settings, metric: Metric, rebuild_after_s: float = 
 def models_of(
     static: StaticConfig, dynamic: DynamicConfig, group: str | None = None
 ) -> dict[str, Model]:
+    """New adapters by name, with the group's own parameters if it has any."""
     own = dynamic.models if group is None else dynamic.group_models.get(group, dynamic.models)
     return {
         name: model_class(name)(static.metric, static.shards, static.seed, parameters)

@@ -1,4 +1,12 @@
-"""The models of one group on one shard: updating, building and checkpointing them."""
+"""The models on one shard, by group: updating, building and checkpointing them.
+
+A large group keeps its models and updates them. A small group's are built from its points whenever
+they are needed, which saves the memory. Without `group-field`, all points are one large group. A
+group becomes large or small at one entry of the journal, wherever its block was cut.
+
+To build a model is to make it from the live points. A shard rebuilds the models that keep history
+from time to time, so that removed points lose their influence.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,97 +28,60 @@ from worker.pipeline.store.point_store import PointStore
 from worker.pipeline.store.tombstones import NEVER
 
 _BUILT_NUMBERS_IN_STEP = 200_000
-
-
-class SharedTable:
-    """Without groups, the models work on the store's own table."""
-
-    def __init__(self, store: PointStore) -> None:
-        self.table = store.table
-        self._store = store
-
-    @property
-    def subjects(self) -> Array:
-        return self._store.subjects.owners()
-
-    def follow(self, journal: Array) -> Array:
-        """Apply a journal of the store, and return the table's own, entry for entry."""
-        return journal
-
-    def add(self, slots: Array) -> Array:
-        """Add points of the store in one batch, and return their slots in the table."""
-        return slots
-
-    def find(self, slots: Array) -> Array:
-        return slots
-
-
-class CopiedTable:
-    """A group's points in a table of their own, since a model clusters all of its table."""
-
-    def __init__(self, store: PointStore, seed: int) -> None:
-        self.table = PointTable(store.table.metric, seed)
-        self._store = store
-        self.subjects = np.zeros(0, np.uint64)
-
-    def follow(self, journal: Array) -> Array:
-        source = self._store.table
-        is_added = journal >= 0
-        slots = journal[is_added]
-        geometry = source.store.dump(slots)
-        ids = source.ids(np.maximum(journal, ~journal))
-        hashed = self.table.begin(ids, len(slots), len(geometry[0]))
-        repeat_journal(self.table.index, hashed, is_added)
-        self._fill(self.table.journal[is_added], slots, geometry)
-        return self.table.journal
-
-    def add(self, slots: Array) -> Array:
-        source = self._store.table
-        geometry = source.store.dump(slots)
-        own = self.table.claim(source.ids(slots), len(geometry[0]))
-        self._fill(own, slots, geometry)
-        return own
-
-    def find(self, slots: Array) -> Array:
-        return self.table.slots(self._store.table.ids(slots))
-
-    def _fill(self, own: Array, slots: Array, geometry: list[Array]) -> None:
-        self.table.store.load(own, geometry)
-        self.table.times_us[own] = self._store.table.times_us[slots]
-        self.subjects = grown(self.subjects, self.table.capacity)
-        self.subjects[own] = self._store.subjects.owners(slots)
-
-
-@loop
-def repeat_journal(index: Index, hashed: HashedIds, is_added: Array) -> None:
-    """Add and remove the ids in their order, as another table did."""
-    for row in range(len(is_added)):
-        if is_added[row]:
-            add(index, hashed, row)
-        else:
-            remove(index, find(index, hashed, row))
+# One scan of the points finds the members of this many groups. A caller may stop after a few.
+_GROUPS_IN_SCAN = 64
 
 
 @dataclass(frozen=True)
 class DumpedModels:
+    """One group's models as a checkpoint's header holds them."""
+
     build_epoch: int
     models: dict[str, Any]
 
 
 class GroupModels:
-    """Slots and journals are the store's."""
+    """The models of one group. Its methods take the slots and the journals of the store.
+
+    A model clusters all of its table. So with groups, `table` is a copy of the group's points, and
+    without groups it is the store's own.
+    """
 
     def __init__(
-        self, points: SharedTable | CopiedTable, build_epoch: int, metrics: Metrics
+        self, store: PointStore, table: PointTable, build_epoch: int, metrics: Metrics
     ) -> None:
-        self.points = points
-        self.build_epoch = build_epoch  # The shard's epoch when history was last dropped.
+        self.build_epoch = build_epoch  # The shard's epoch when the models last lost their history.
+        self._store = store
+        self._table = table
         self._metrics = metrics
+        self._subjects = np.zeros(0, np.uint64)  # By slot of a copied table.
         self._models: dict[str, tuple[Model, Any]] = {}  # Each adapter with its shard's model.
 
+    def follow(self, journal: Array) -> Array:
+        """Repeat a journal of the store in the table, and return the table's own, entry for entry.
+
+        An array of slots is the journal that adds them.
+        """
+        source = self._store.table
+        table = self._table
+        if table is source:
+            return journal
+        is_added = journal >= 0
+        slots = journal[is_added]
+        geometry = source.store.dump(slots)
+        ids = source.ids(np.maximum(journal, ~journal))
+        hashed = table.begin(ids, len(slots), len(geometry[0]))
+        _repeat_journal(table.index, hashed, is_added)
+        own = table.journal[is_added]
+        table.store.load(own, geometry)
+        table.times_us[own] = source.times_us[slots]
+        self._subjects = grown(self._subjects, table.capacity)
+        self._subjects[own] = self._store.subjects.owners(slots)
+        return table.journal
+
     def update(self, journal: Array, clocks_us: Array) -> None:
-        """`clocks_us` has the stream's clock at each entry."""
-        own_journal = self.points.follow(journal)
+        """Apply a journal to the models. `clocks_us` has the stream's clock at each entry."""
+        own_journal = self.follow(journal)
         for name, (model, shard) in self._models.items():
             with charged(self._metrics, name, shard.work) as cost:
                 model.apply(shard, own_journal, clocks_us)
@@ -124,8 +95,11 @@ class GroupModels:
     def build(
         self, wanted: dict[str, Model], is_periodic: bool, epoch: int, clock_us: int | None
     ) -> Iterator[None]:
-        """Build from the live points each model that is missing or has other parameters, a step
-        at a time, and advance all to `clock_us`. The table must not change meanwhile."""
+        """Build each model that is missing or has other parameters, a step at a time.
+
+        A periodic rebuild also takes those that keep history. In the end all models are advanced to
+        `clock_us`. The table must not change meanwhile.
+        """
         last_us = NEVER if clock_us is None else clock_us
         kept = self._models
         self._models = {}
@@ -135,14 +109,12 @@ class GroupModels:
             if old and old[0].parameters == model.parameters and not must_drop:
                 self._models[name] = old
                 continue
-            del old
-            shard = model.new_shard(self.points.table)
+            del old  # Its memory is needed for the new one.
+            shard = model.new_shard(self._table)
             self._models[name] = model, shard
             for slots in self._batches(in_time_order=model.keeps_history):
                 with charged(self._metrics, name, shard.work):
-                    model.apply(
-                        shard, slots, np.minimum(self.points.table.times_us[slots], last_us)
-                    )
+                    model.apply(shard, slots, np.minimum(self._table.times_us[slots], last_us))
                 yield
             if model.keeps_history:
                 self.build_epoch = epoch
@@ -151,16 +123,18 @@ class GroupModels:
         self.advance(clock_us)
 
     def summarize(self, index: int) -> dict[str, Any]:
+        is_copy = self._table is not self._store.table
+        subjects = self._subjects if is_copy else self._store.subjects.owners()
         summaries = {}
         for name, (model, shard) in self._models.items():
             with charged(self._metrics, name, shard.work):
-                summaries[name] = model.summarize(shard, self.points.table, self.points.subjects)
+                summaries[name] = model.summarize(shard, self._table, subjects)
             model.observe_shard(shard, index, self._metrics)
         return summaries
 
     def memberships(self, slots: Array) -> dict[str, Any]:
         """By model, what it needs to label these points once the last summary is merged."""
-        own = self.points.find(slots)
+        own = self._own_slots(slots)
         return {name: model.membership(each, own) for name, (model, each) in self._models.items()}
 
     def dump(self) -> DumpedModels:
@@ -168,25 +142,30 @@ class GroupModels:
         return DumpedModels(self.build_epoch, dumped)
 
     def dump_points(self, slots: Array) -> dict[str, Any]:
-        own = self.points.find(slots)
+        own = self._own_slots(slots)
         return {name: model.dump_points(each, own) for name, (model, each) in self._models.items()}
 
     def load(self, wanted: dict[str, Model], dumped: dict[str, Any]) -> None:
         """Begin to load a checkpoint. A model whose history it lacks is left to be built."""
         for name, model in wanted.items():
             if name in dumped or not model.keeps_history:
-                self._models[name] = model, model.new_shard(self.points.table)
+                self._models[name] = model, model.new_shard(self._table)
                 model.load(self._models[name][1], dumped.get(name))
 
     def load_points(self, slots: Array, dumped: dict[str, Any]) -> None:
-        own = self.points.add(slots)
+        own = self.follow(slots)
         for name, (model, shard) in self._models.items():
             with charged(self._metrics, name, shard.work) as cost:
                 model.load_points(shard, own, dumped.get(name))
                 cost.updates = len(own)
 
+    def _own_slots(self, slots: Array) -> Array:
+        source = self._store.table
+        return slots if self._table is source else self._table.slots(source.ids(slots))
+
     def _batches(self, in_time_order: bool) -> list[Array]:
-        table = self.points.table
+        """The live slots, in the batches from which a model is built."""
+        table = self._table
         slots = table.live_slots().astype(np.int32)
         size = len(slots)
         if in_time_order:
@@ -195,18 +174,19 @@ class GroupModels:
         return [slots[start : start + size] for start in range(0, len(slots), size or 1)]
 
 
-# The models of all groups on one shard.
-#
-# A large group keeps its models and updates them. A small group's are built from its points
-# whenever they are needed, which saves the memory. Without `group-field`, all points are one large
-# group. A group becomes large or small at one entry of the journal, wherever its block was cut.
-
-
-# One scan of the points finds the members of this many groups. A caller may stop after a few.
-_GROUPS_IN_SCAN = 64
+@loop
+def _repeat_journal(index: Index, hashed: HashedIds, is_added: Array) -> None:
+    """Add and remove the ids in their order, as another table did."""
+    for row in range(len(is_added)):
+        if is_added[row]:
+            add(index, hashed, row)
+        else:
+            remove(index, find(index, hashed, row))
 
 
 class ShardGroups:
+    """The groups of one shard. It decides which of them are large, and keeps their models."""
+
     def __init__(
         self, static: StaticConfig, config: DynamicConfig, store: PointStore, metrics: Metrics
     ) -> None:
@@ -218,6 +198,7 @@ class ShardGroups:
         self._large_size = large_group_points(static.metric)
 
     def sizes(self) -> dict[str, int]:
+        """By group, the number of live points."""
         points = len(self._store.table)
         return self._store.groups.sizes(points) if self._config.has_groups else {NO_GROUP: points}
 
@@ -288,7 +269,7 @@ class ShardGroups:
 
     def load(self, dumped: dict[str, DumpedModels]) -> None:
         for name, group in dumped.items():
-            self._large[name] = self._new_group(np.zeros(0, np.int64), group.build_epoch)
+            self._large[name] = self._new_group(group.build_epoch)
             self._large[name].load(self._models(name), group.models)
 
     def load_points(self, slots: Array, dumped: dict[str, dict[str, Any]]) -> None:
@@ -302,6 +283,7 @@ class ShardGroups:
         sizes = size - steps.sum() + np.cumsum(steps)
         small_at = np.flatnonzero(sizes < self._large_size // 4).max(initial=-1)
         if small_at >= 0 or name not in self._large:
+            # Build the models of the points that it had when it last became large, if it did.
             self._large.pop(name, None)
             large_at = small_at + 1 + np.flatnonzero(sizes[small_at + 1 :] >= self._large_size)
             if not len(large_at):
@@ -324,7 +306,8 @@ class ShardGroups:
     def _built_group(
         self, name: str, slots: Array, build_epoch: int, clock_us: int | None
     ) -> GroupModels:
-        group = self._new_group(slots, build_epoch)
+        group = self._new_group(build_epoch)
+        group.follow(slots)
         for _ in group.build(self._models(name), False, build_epoch, clock_us):
             pass
         return group
@@ -340,16 +323,12 @@ class ShardGroups:
             at: each for at, each in self._large.items() if sizes.get(at, 0) >= least // 4
         }
         grown = [name for name, size in sizes.items() if size >= least and name not in self._large]
-        members = (
-            self._store.groups.members(grown, self._store.table.live) if grown and least else {}
-        )
-        for name in grown:
-            self._large[name] = self._new_group(members.get(name), epoch)
+        self._large |= {name: self._new_group(epoch) for name in grown}
+        if grown and self._config.has_groups:
+            for name, slots in self._store.groups.members(grown, self._store.table.live).items():
+                self._large[name].follow(slots)
 
-    def _new_group(self, slots: Array | None, build_epoch: int) -> GroupModels:
-        if not self._config.has_groups:
-            return GroupModels(SharedTable(self._store), build_epoch, self._metrics)
-        points = CopiedTable(self._store, self._static.seed)
-        if slots is not None and len(slots):
-            points.add(slots)
-        return GroupModels(points, build_epoch, self._metrics)
+    def _new_group(self, build_epoch: int) -> GroupModels:
+        table = self._store.table
+        own = PointTable(table.metric, self._static.seed) if self._config.has_groups else table
+        return GroupModels(self._store, own, build_epoch, self._metrics)

@@ -1,11 +1,16 @@
-"""The three steps chained in one process, with no broker between them."""
+"""The three steps chained in one process, with no broker between them.
+
+`shoal cluster` runs on this. So does a worker's warm-up: a small run of every step, so that all
+kernels are compiled before the worker joins its consumer groups.
+"""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from algorithms.core.arrays import Array, Ragged
+from algorithms.core.arrays import Ragged
 from algorithms.core.table import PointTable
 from algorithms.model import Work
 from worker.events import DELETE, FORGET, INSERT, OP_NAMES, Events
@@ -14,7 +19,7 @@ from worker.models.model import MergeInput
 from worker.pipeline import checkpoint
 from worker.pipeline.blocks import Block
 from worker.pipeline.config import DynamicConfig, StaticConfig, models_of
-from worker.pipeline.group_models import repeat_journal
+from worker.pipeline.group_models import GroupModels
 from worker.pipeline.merge import MergeOutput, Merger, MergerState
 from worker.pipeline.outbox import RefusedInsert, join_replies
 from worker.pipeline.route import Router, edits_of
@@ -23,10 +28,15 @@ from worker.pipeline.snapshot import SnapshotFormat, most_snapshot_bytes
 from worker.pipeline.summary import Summarizer
 
 _SOURCE = 0
+_WARM_UP_POINTS = 3000
+_MOST_WARM_UP_NUMBERS = 200_000
 
 
 class LocalPipeline:
-    """Events count as one partition whose offsets are their rows, so line order decides."""
+    """A router, the shards and a merger.
+
+    Events count as one partition whose offsets are their rows, so line order decides.
+    """
 
     def __init__(self, static: StaticConfig, dynamic: DynamicConfig, vectors: str = "json") -> None:
         # There is no other partition to wait for, so no delete needs to be remembered.
@@ -75,58 +85,41 @@ class LocalPipeline:
         return self.merger.merge(time.time_ns() // 1000)
 
 
-# A small run of every step, so that all kernels are compiled before a worker joins its groups.
-
-
-_POINTS = 3000
-_MOST_NUMBERS = 200_000
-
-
 def warm_up(static: StaticConfig, dynamic: DynamicConfig) -> None:
+    """Run all kernels that a worker with these settings needs."""
     static = replace(static, shards=min(2, static.shards))
-    if dynamic.has_groups:
-        warm_up_models(static, dynamic)  # A large group's table is changed in the same way.
-        table = PointTable(static.metric, static.seed)
-        hashed = table.begin(Ragged.of_texts(["0"]), additions=1, vertices=1)
-        repeat_journal(table.index, hashed, np.ones(1, np.bool_))
-    dynamic = replace(dynamic, max_points=_POINTS, has_groups=False)
-    pipeline = LocalPipeline(static, dynamic)
-    (ids, points) = _sample(static)
-    subjects = Ragged.of_texts([str(row % 9) for row in range(ids.size)])
-    first_row = 0
-    for op, rows in [*_batches(ids.size), (FORGET, np.arange(1))]:
-        own_points = points.take(rows).emptied(np.full(len(rows), op != INSERT))
-        own_subjects = subjects.take(rows).emptied(np.full(len(rows), op == DELETE))
-        ops = np.full(len(rows), op, np.uint8)
-        times_us = np.ones(len(rows), np.int64)
-        offsets = first_row + np.arange(len(rows))
-        pipeline.feed(Events(offsets, ops, ids.take(rows), own_subjects, own_points, times_us, {}))
+    ungrouped = replace(dynamic, max_points=_WARM_UP_POINTS, has_groups=False)
+    pipeline = LocalPipeline(static, ungrouped)
+    for events in _warm_up_events(static):
+        pipeline.feed(events)
         pipeline.publish()
-        first_row += len(rows)
 
     first, *parts = checkpoint.dump(pipeline.shards[0], checkpoint.CheckpointPosition())
     assert first.header
-    loader = checkpoint.CheckpointLoader(static, dynamic, 0, Metrics(), first.header)
+    loader = checkpoint.CheckpointLoader(static, ungrouped, 0, Metrics(), first.header)
     for part in parts:
         loader.add(part)
     loader.shard.finish_rebuild()
-    loader.shard.store.purge_tombstones()
+    store = loader.shard.store
+    store.purge_tombstones()
     Summarizer(loader.shard).summarize()
+    if dynamic.has_groups:
+        group = GroupModels(store, PointTable(static.metric, static.seed), 0, Metrics())
+        group.follow(store.table.live_slots())
 
 
 def warm_up_models(static: StaticConfig, dynamic: DynamicConfig) -> None:
-    """The models' kernels without the point store's, so that another process can compile those."""
+    """Run the models' kernels alone, so that another process can compile the point store's."""
     shards = min(2, static.shards)
-    (ids, points) = _sample(static)
     for model in models_of(replace(static, shards=shards), dynamic).values():
         table = PointTable(static.metric, static.seed)
         last = MergeInput(None, 0, False, 1, 1)
         shard = model.new_shard(table)
-        for op, rows in _batches(ids.size):
-            own_ids = ids.take(rows)
-            shard.apply(
-                table.insert(own_ids, points.take(rows)) if op == INSERT else table.delete(own_ids)
-            )
+        for events in _warm_up_events(static):
+            if events.ops[0] == INSERT:
+                shard.apply(table.insert(events.ids, events.points))
+            else:
+                shard.apply(table.delete(events.ids))
             model.advance(shard, 1)
             summary = model.summarize(shard, table, np.zeros(table.capacity, np.uint64))
             answer = model.merge([summary] * shards, last, Work())
@@ -138,14 +131,22 @@ def warm_up_models(static: StaticConfig, dynamic: DynamicConfig) -> None:
             model.load_points(restored, slots, model.dump_points(shard, slots))
 
 
-def _sample(static: StaticConfig) -> tuple[Ragged, Ragged]:
+def _warm_up_events(static: StaticConfig) -> Iterator[Events]:
+    """Batches of random points. Models take other paths for a few changes than for many."""
     metric = static.metric
-    count = min(_POINTS, _MOST_NUMBERS // metric.dimensions)
+    count = min(_WARM_UP_POINTS, _MOST_WARM_UP_NUMBERS // metric.dimensions)
     shape = (count, 2, metric.dimensions) if metric.has_paths else (count, metric.dimensions)
     points = metric.checked(np.random.default_rng(0).uniform(1, 80, shape))
-    return Ragged.of_texts(list(map(str, range(count)))), points
-
-
-def _batches(count: int) -> list[tuple[int, Array]]:
-    """Models take other paths for a few changes than for many."""
-    return [(INSERT, np.arange(count)), (DELETE, np.arange(0, count, 3)), (INSERT, np.arange(12))]
+    every = np.arange(count)
+    batches = [(INSERT, every), (DELETE, every[::3]), (INSERT, every[:12]), (FORGET, every[:1])]
+    for number, (op, rows) in enumerate(batches):
+        ops = np.full(len(rows), op, np.uint8)
+        yield Events(
+            number * count + rows,
+            ops,
+            Ragged.of_texts([str(row) for row in rows]),
+            Ragged.of_texts([str(row % 9) for row in rows]).emptied(ops == DELETE),
+            points.take(rows).emptied(ops != INSERT),
+            np.ones(len(rows), np.int64),
+            {},
+        )

@@ -1,4 +1,9 @@
-"""The third step: the shards' summaries become a snapshot for each group that changed."""
+"""The third step: the shards' summaries become a snapshot for each group that changed.
+
+The `SummaryTable` has the newest summaries, and knows which groups changed. The `Merger` solves
+those in rounds, and a round may take several calls of `merge`. Offsets, replies and assignments are
+published only as far as the snapshots reflect them.
+"""
 
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -28,15 +33,19 @@ from worker.pipeline.solver import GroupState, Solution, Solver
 from worker.pipeline.store.indexes import NO_GROUP
 from worker.pipeline.summary import GroupSummary, Summary
 
-# The merger's view of the shards: the newest summary of each group, and which groups changed.
+_MOST_ASSIGNMENTS_IN_TRANSACTION = 100_000
 
 
 class MergeProgress(NamedTuple):
+    """How far the summaries of all shards had got at some moment."""
+
     offsets: dict[int, int]  # Every shard has summarised the input below these.
     epochs: list[int]  # By shard.
 
 
 class SummaryTable:
+    """The merger's view of the shards: each group's newest summaries, and which groups changed."""
+
     def __init__(self, shards: int, offsets: dict[int, int]) -> None:
         self.newest: dict[int, Summary] = {}  # By shard.
         # By group and shard. None stands for a summary that the shard has yet to send.
@@ -45,17 +54,15 @@ class SummaryTable:
         self.changed: dict[str, MergeProgress] = {}
         self._shards = shards
         self._progress = MergeProgress(offsets, [-1] * shards)
+        # Offsets that wait for all shards to reach a clock, and that clock.
         self._awaited: tuple[dict[int, int], int | None] | None = None
 
     @property
     def config(self) -> DynamicConfig | None:
-        """None until every shard has sent a summary, and while a new config has not reached all."""
+        """The config of all shards. None until each has sent a summary, and while they differ."""
         versions = {summary.config.version for summary in self.newest.values()}
-        return (
-            self.newest[0].config
-            if (len(self.newest), len(versions)) == (self._shards, 1)
-            else None
-        )
+        is_agreed = len(self.newest) == self._shards and len(versions) == 1
+        return self.newest[0].config if is_agreed else None
 
     @property
     def clock_us(self) -> int | None:
@@ -75,12 +82,11 @@ class SummaryTable:
         self.newest[shard] = summary
         if summary.group_names is not None:
             names = set(summary.group_names)
-            for name in [at for at, shards in self._groups.items() if shard in shards]:
-                if name not in names:
+            for name, shards in list(self._groups.items()):
+                if shard in shards and name not in names:
                     self._drop(name, shard)
             for name in names:
-                if shard not in self._groups.setdefault(name, {}):
-                    self._groups[name][shard] = None
+                self._groups.setdefault(name, {}).setdefault(shard, None)
         for name, group in summary.groups.items():
             if self._groups.setdefault(name, {}).get(shard) != group:
                 self._groups[name][shard] = group
@@ -90,7 +96,7 @@ class SummaryTable:
         self.changed.setdefault(name, self._progress)
 
     def summaries_of(self, name: str, config_version: int) -> dict[int, GroupSummary] | None:
-        """By shard, for those that have points of the group. None if one is missing or outdated."""
+        """The group's summaries by shard. None while one is missing or has another config."""
         shards = self._groups.get(name, {})
         current = {at: s for at, s in shards.items() if s and s.config_version == config_version}
         return current if len(current) == len(shards) else None
@@ -103,7 +109,7 @@ class SummaryTable:
         return any(each is None or each < clock_us for each in clocks)
 
     def update_progress(self) -> None:
-        """Every shard must have sent a summary."""
+        """Work out how far all shards have got. Every shard must have sent a summary."""
         shards = [self.newest[shard].progress for shard in range(self._shards)]
         shared = set.intersection(*(set(each.offsets) for each in shards))
         newest = {source: min(each.offsets[source] for each in shards) for source in shared}
@@ -125,9 +131,6 @@ class SummaryTable:
         self.mark_changed(name)
 
 
-_MOST_ASSIGNMENTS_IN_TRANSACTION = 100_000
-
-
 @dataclass(frozen=True)
 class MergerState:
     """What one round of snapshots hands on to the next. It is stored in the same transaction."""
@@ -146,6 +149,7 @@ class MergerState:
     groups: dict[str, GroupState | None] = field(default_factory=dict)
 
     def after(self, newer: "MergerState") -> "MergerState":
+        """This state, updated with the next stored record."""
         groups = {name: state for name, state in (self.groups | newer.groups).items() if state}
         return replace(newer, groups=dict(groups))
 
@@ -162,6 +166,8 @@ class MergerState:
 
 
 class MergeOutput(NamedTuple):
+    """All that one merge publishes, in one transaction."""
+
     snapshots: dict[str, bytes]  # By group, in the order of their sequences.
     state: MergerState  # With the groups that were solved.
     solutions: dict[str, Solution]
@@ -172,6 +178,8 @@ class MergeOutput(NamedTuple):
 
 @dataclass
 class PublishedGroup:
+    """A group's last snapshot, kept so that it can be published again without solving."""
+
     config_version: int
     points: int
     sections: Sections
@@ -179,6 +187,11 @@ class PublishedGroup:
 
 
 class Merger:
+    """Takes the shards' summaries, and makes snapshots, changes, replies and assignments.
+
+    It assumes that each output is committed. After one fails to be, make a new merger.
+    """
+
     def __init__(
         self,
         static: StaticConfig,
@@ -204,17 +217,18 @@ class Merger:
         for name in state.groups:
             self.table.mark_changed(name)
 
-    def has_news(self, now_us: int) -> bool:
-        table = self.table
-        self._mark_timed(now_us)
-        return bool(table.changed or self._due_batches()) or table.offsets != self.state.offsets
+    @property
+    def has_news(self) -> bool:
+        """Whether a merge would publish something new, as of the last `catch_up`."""
+        has_new_offsets = self.table.offsets != self.state.offsets
+        return bool(self.table.changed or self._due_batches()) or has_new_offsets
 
     @property
     def is_mid_round(self) -> bool:
         return bool(self._round) or self._has_more_batches or self._has_more_replies
 
     def topic_of(self, source: int) -> str | None:
-        """None for a topic that is no longer an input."""
+        """The source's topic, or None if that is no longer an input."""
         return self._topics.get(source - partition_of(source))
 
     def add(self, shard: int, summary: Summary) -> None:
@@ -222,6 +236,13 @@ class Merger:
         for batch in summary.assignments:
             if batch.epoch > self.state.assigned.get(shard, -1):
                 self._batches[shard, batch.epoch] = batch
+
+    def catch_up(self, now_us: int) -> None:
+        """Take note of the shards' progress, and of the groups whose time has come again."""
+        self.table.update_progress()
+        for name in [name for name, at_us in self._again_at_us.items() if at_us <= now_us]:
+            del self._again_at_us[name]
+            self.table.mark_changed(name)
 
     def merge(
         self, now_us: int, has_time: Callable[[], bool] = lambda: True, refresh: Iterable[str] = ()
@@ -234,16 +255,15 @@ class Merger:
         config = self.table.config
         earlier = self.state
         assert config, "every shard has sent a summary, and all have one config"
-        table.update_progress()
-        self._mark_timed(now_us)
+        self.catch_up(now_us)
         if not config.has_groups:  # They may have been turned off just now.
             self.published = {at: each for at, each in self.published.items() if at == NO_GROUP}
         solutions = self._solve(config, now_us, has_time)
-        names = dict.fromkeys([*solutions, *filter(self.published.__contains__, refresh)])
-        if not names and not self.published and not table.changed:
+        if not (solutions or self.published or table.changed):
             table.mark_changed(NO_GROUP)  # With no groups, an empty one shows the progress.
-            names = dict.fromkeys(solutions := self._solve(config, now_us, has_time))
-        names = names or dict.fromkeys(list(self.published)[:1])
+            solutions = self._solve(config, now_us, has_time)
+        refreshed = [name for name in refresh if name in self.published]
+        names = dict.fromkeys([*solutions, *refreshed] or list(self.published)[:1])
         offsets, replies = self._take_replies(
             table.solved_progress.offsets if names else earlier.offsets
         )
@@ -252,17 +272,16 @@ class Merger:
         changes = []
         for sequence, name in enumerate(names, start=earlier.sequence + 1):
             published = self.published[name]
-            group = name if config.has_groups else None
             published.sequence = sequence
-            times = (now_us, table.clock_us)
             snapshots[name] = encode_snapshot(
                 self._static,
-                group,
-                sequence,
-                *times,
-                published.points,
-                by_topic,
-                published.sections,
+                group=name if config.has_groups else None,
+                sequence=sequence,
+                published_us=now_us,
+                clock_us=table.clock_us,
+                points=published.points,
+                offsets=by_topic,
+                sections=published.sections,
             )
             for change in solutions[name].changes if name in solutions else ():
                 changes.append((name, encode_change(change, name, sequence, table.clock_us)))
@@ -287,14 +306,10 @@ class Merger:
         self.state = earlier.after(state)
         return MergeOutput(snapshots, state, solutions, changes, replies, assignments)
 
-    def _mark_timed(self, now_us: int) -> None:
-        for name in [name for name, at_us in self._again_at_us.items() if at_us <= now_us]:
-            del self._again_at_us[name]
-            self.table.mark_changed(name)
-
     def _solve(
         self, config: DynamicConfig, now_us: int, has_time: Callable[[], bool]
     ) -> dict[str, Solution]:
+        """Go on with the round, or begin one, and solve at least one group if any is ready."""
         table = self.table
         solutions = dict[str, Solution]()
         self._round = self._round or deque(table.changed)
@@ -312,9 +327,8 @@ class Merger:
             last = self.state.groups.get(name)
             solution = self._solver.solve(config, name, summaries, last, table.clock_us, now_us)
             self._again_at_us.pop(name, None)
-            if times_us := [
-                at for each in solution.answers.values() if (at := each.merge_again_us)
-            ]:
+            times_us = [at.merge_again_us for at in solution.answers.values() if at.merge_again_us]
+            if times_us:
                 self._again_at_us[name] = min(times_us)
             sections = Sections.of(solution, format, with_centers)
             points = sum(summary.points for summary in summaries.values())
@@ -323,7 +337,7 @@ class Merger:
         return solutions
 
     def _drop_ended(self, config: DynamicConfig, solutions: dict[str, Solution]) -> list[str]:
-        """An emptied group has just had its last snapshot."""
+        """Let go of the groups that have had their last snapshot, and return their names."""
         if config.has_groups:
             ended = [name for name in solutions if not self.published[name].points]
         else:
@@ -333,8 +347,11 @@ class Merger:
         return ended
 
     def _take_replies(self, solved: dict[int, int]) -> tuple[dict[int, int], PendingReplies | None]:
-        """The offsets to publish, and the replies that they pass. A full shard may refuse more
-        inserts than one transaction can hold, and the offsets then stop short of `solved`."""
+        """The offsets to publish, and the replies that they pass.
+
+        A full shard may refuse more inserts than one transaction can hold, and the offsets then
+        stop short of `solved`.
+        """
         pending = join_replies(*(summary.pending for summary in self.table.newest.values()))
         due = pending and pending.between(self.state.offsets, solved)
         ends = due.ends_of_first_refused(self.most_assignments) if due else {}
@@ -344,45 +361,46 @@ class Merger:
     def _take_assignments(
         self, config: DynamicConfig
     ) -> tuple[dict[int, int], AssignmentRecords | None]:
-        """By shard, the last batch that is published with this merge. And the records."""
+        """Take the batches that are due, and return the last epoch by shard and the records."""
         assigned = dict(self.state.assigned)
         batches = []
         rows = 0
         due = deque(sorted(self._due_batches(), key=itemgetter(1)))
         while due and rows < self.most_assignments:
             shard, epoch = due.popleft()
-            batches.append(batch := self._batches.pop((shard, epoch)))
+            batches.append(self._batches.pop((shard, epoch)))
             assigned[shard] = epoch
-            rows = rows + batch.ids.size
+            rows += batches[-1].ids.size
         self._has_more_batches = bool(due)
         records = assignment_records(batches, config.has_groups, self._label) if batches else None
         return assigned, records
 
     def _due_batches(self) -> list[tuple[int, int]]:
-        """Those that the snapshots reflect."""
+        """The shard and the epoch of each batch of assignments that the snapshots reflect."""
         config = self.table.config
         epochs = self.table.solved_progress.epochs
-        due = [key for key in self._batches if key[1] <= epochs[key[0]]]
-        if due and any(
-            not config or at.config_version != config.version for at in self.published.values()
-        ):
+        due = [(shard, epoch) for shard, epoch in self._batches if epoch <= epochs[shard]]
+        versions = (group.config_version for group in self.published.values())
+        if due and any(not config or version != config.version for version in versions):
             return []
         return due
 
     def _label(self, group: str, points: Ragged) -> tuple[int, dict[str, Array]]:
+        """The sequence of the group's snapshot, and by model the labels that it gives the points.
+
+        The sections are parsed from their JSON, so that the labels are those that a reader of the
+        snapshot would get, and no answer has to be kept.
+        """
         config = self.table.config
         assert config
-        # The group's points may all have been removed by now.
-        published = self.published.get(group)
-        sections = published.sections.with_centers if published else {}
-        return published.sequence if published else self.state.sequence, {
-            name: model_class(name).predict(
-                orjson.loads(sections[name]) if published else {"clusters": []},
-                self._static.metric,
-                points,
-            )[0]
-            for name in config.models
-        }
+        published = self.published.get(group)  # The group's points may all be gone by now.
+        labels = {}
+        for name in config.models:
+            text = published.sections.with_centers[name] if published else b'{"clusters":[]}'
+            labels[name], *_ = model_class(name).predict(
+                orjson.loads(text), self._static.metric, points
+            )
+        return published.sequence if published else self.state.sequence, labels
 
     def _by_topic(self, offsets: dict[int, int]) -> dict[str, dict[str, int]]:
         by_topic: dict[str, dict[str, int]] = {}

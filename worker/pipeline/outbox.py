@@ -8,7 +8,7 @@ loses one.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import repeat
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from worker.pipeline.store.indexes import MAX_GROUPS, NO_GROUP, rows_by_value
 from worker.pipeline.store.ordering import OVER_GROUP_LIMIT, OVER_LIMIT, Outcomes
 from worker.pipeline.store.point_store import PointStore
 
-REJECT_CAUSES = {
+_REJECT_CAUSES = {
     OVER_LIMIT: "the shard already holds max-points live points",
     OVER_GROUP_LIMIT: f"the shard already holds {MAX_GROUPS} groups",
 }
@@ -32,6 +32,8 @@ _BY_ID = -1
 
 
 class Receipt(NamedTuple):
+    """The answer to a removal that has a request."""
+
     request: str
     removed: int
     unowned: int | None  # For a removal by subject: the live points that have no subject.
@@ -44,6 +46,8 @@ def removal_name(source: int, offset: int) -> str:
 
 
 class RefusedInsert(NamedTuple):
+    """The input record of an insert that a full shard did not take."""
+
     source: int
     offset: int
     cause: str
@@ -51,7 +55,7 @@ class RefusedInsert(NamedTuple):
 
 @dataclass(frozen=True)
 class PendingReplies(Columns):
-    """A shard repeats these in every summary until they are published, so no crash loses one."""
+    """Receipts and rejects, which a shard repeats in every summary until they are published."""
 
     outcomes: Array
     removed: Array
@@ -60,7 +64,8 @@ class PendingReplies(Columns):
 
     @classmethod
     def of(cls, edits: Edits, results: Outcomes, unowned: int) -> "PendingReplies | None":
-        is_refused = np.isin(results.outcomes, list(REJECT_CAUSES), kind="table")
+        """The replies that these edits call for, if any."""
+        is_refused = np.isin(results.outcomes, list(_REJECT_CAUSES), kind="table")
         rows = np.flatnonzero(is_refused | ((edits.requests.lengths > 0) & edits.is_removal))
         if not len(rows):
             return None
@@ -74,13 +79,13 @@ class PendingReplies(Columns):
         )
 
     def between(self, published: dict[int, int], offsets: dict[int, int]) -> "PendingReplies":
-        """Those that the offsets have just passed, so that each is published exactly once."""
+        """The replies that the offsets have just passed, so that each is published exactly once."""
         return self.take(np.flatnonzero(self.are_below(offsets) & ~self.are_below(published)))
 
     def ends_of_first_refused(self, most: int) -> dict[int, int]:
         """For each source that has more than its share of `most` refused inserts, the offset of
         the first one past that share."""
-        is_refused = np.isin(self.outcomes, list(REJECT_CAUSES), kind="table")
+        is_refused = np.isin(self.outcomes, list(_REJECT_CAUSES), kind="table")
         sources = np.unique(self.sources[is_refused]).tolist()
         ends = {}
         for source in sources:
@@ -90,11 +95,11 @@ class PendingReplies(Columns):
         return ends
 
     def receipts(self) -> list[Receipt]:
-        """One for each removal, however many shards it reached."""
+        """One receipt for each removal, however many shards it reached."""
         removed: Counter[tuple[int, int, str]] = Counter()
         unowned: Counter[tuple[int, int, str]] = Counter()
         for row, request in enumerate(self.requests.texts()):
-            if request and self.outcomes[row] not in REJECT_CAUSES:
+            if request and self.outcomes[row] not in _REJECT_CAUSES:
                 removal = self.sources[row], self.offsets[row], request
                 removed[removal] += int(self.removed[row])
                 if self.unowned[row] != _BY_ID:
@@ -109,9 +114,9 @@ class PendingReplies(Columns):
             self.sources.tolist(), self.offsets.tolist(), self.outcomes.tolist(), strict=True
         )
         return sorted(
-            RefusedInsert(source, offset, REJECT_CAUSES[outcome])
+            RefusedInsert(source, offset, _REJECT_CAUSES[outcome])
             for source, offset, outcome in rows
-            if outcome in REJECT_CAUSES
+            if outcome in _REJECT_CAUSES
         )
 
 
@@ -120,20 +125,18 @@ def join_replies(*parts: PendingReplies | None) -> PendingReplies | None:
     return PendingReplies.joined(present) if present else None
 
 
-# Takes a group and points. Gives the sequence of the group's snapshot, and labels by model.
-Labeller = Callable[[str, Ragged], tuple[int, dict[str, Array]]]
-
-
 class AssignmentRecords(NamedTuple):
+    """The records for `NAME.assignments`, keyed by id."""
+
     keys: list[bytes]
     values: list[bytes | None]  # None for a removal.
 
 
 @dataclass(frozen=True)
 class AssignmentBatch:
-    """The changes of one block, in order."""
+    """The inserts and removals of one block, in order."""
 
-    epoch: int  # Of the shard, after the block.
+    epoch: int  # The shard's, after the block.
     log_time_ms: int
     ids: Ragged
     is_insert: Array
@@ -144,26 +147,44 @@ class AssignmentBatch:
     def of(
         cls, store: PointStore, results: Outcomes | None, epoch: int, log_time_ms: int
     ) -> "AssignmentBatch":
-        """From the store's last batch. A replacement counts as an insert alone."""
+        """The changes of the store's last batch. A replacement counts as an insert alone."""
         journal = store.table.journal
         if results:
             journal = journal[~np.isin(~journal, results.replaced[results.replaced != NO_SLOT])]
         is_insert = journal >= 0
         ids = store.table.ids(np.where(is_insert, journal, ~journal))
         slots = journal[is_insert]
-        inserted = store.groups.names(slots), store.table.store.read(slots)
-        return cls(epoch, log_time_ms, ids, is_insert, *inserted)
+        return cls(
+            epoch,
+            log_time_ms,
+            ids,
+            is_insert,
+            store.groups.names(slots),
+            store.table.store.read(slots),
+        )
 
     def take(self, rows: Array, epoch: int) -> "AssignmentBatch":
         inserts = (np.cumsum(self.is_insert) - 1)[rows[self.is_insert[rows]]]
-        columns = self.is_insert[rows], self.groups.take(inserts), self.points.take(inserts)
-        return AssignmentBatch(epoch, self.log_time_ms, self.ids.take(rows), *columns)
+        return replace(
+            self,
+            epoch=epoch,
+            ids=self.ids.take(rows),
+            is_insert=self.is_insert[rows],
+            groups=self.groups.take(inserts),
+            points=self.points.take(inserts),
+        )
 
 
 def assignment_records(
-    batches: Sequence[AssignmentBatch], has_groups: bool, label: Labeller
+    batches: Sequence[AssignmentBatch],
+    has_groups: bool,
+    label: Callable[[str, Ragged], tuple[int, dict[str, Array]]],
 ) -> AssignmentRecords:
-    """In the batches' order. Each group's inserts are labelled together."""
+    """The records of these batches, in their order.
+
+    `label` takes a group and its inserted points. It gives the sequence of the group's snapshot,
+    and the labels by model.
+    """
     ids = np.array(Ragged.joined([each.ids for each in batches]).texts(), object)
     groups = Ragged.joined([each.groups for each in batches])
     points = Ragged.joined([each.points for each in batches])

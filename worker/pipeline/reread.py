@@ -34,9 +34,8 @@ from worker.pipeline.blocks import (
 from worker.pipeline.checkpoint import TOMBSTONES_IN_PART
 from worker.pipeline.config import StaticConfig
 from worker.pipeline.shard import Shard, raise_each
-from worker.pipeline.store import point_store
 from worker.pipeline.store.indexes import rows_by_value
-from worker.pipeline.store.point_store import BY_SECRET
+from worker.pipeline.store.point_store import BY_SECRET, VERTEX_SOURCE
 from worker.pipeline.store.tombstones import (
     FOREVER,
     HASH,
@@ -67,7 +66,7 @@ class Reread:
     survey_range: tuple[int, int] | None = None
 
     def for_topics(self, topic_ids: dict[str, str | None]) -> "Reread":
-        """Without the offsets of the topics that were made again, which mean other records now."""
+        """A copy without the offsets of topics that were made again, and have other records."""
         remade = {source_of(at, 0) for at, id_ in self.topic_ids.items() if topic_ids[at] != id_}
         if not remade:
             return self
@@ -92,7 +91,10 @@ class Survey:
 
 
 def survey_shards(shards: Iterable[Shard]) -> tuple[Reread, Survey, Array]:
-    """Also returns the hashes of the bars. Every shard must have read its whole log."""
+    """Take from the shards what a reset keeps, with the hashes of their bars.
+
+    Every shard must have read its whole log.
+    """
     reread = Reread(read_until_ms=0)
     live: dict[int, list[Array]] = {}
     live_hashes = []
@@ -102,18 +104,19 @@ def survey_shards(shards: Iterable[Shard]) -> tuple[Reread, Survey, Array]:
     for shard in shards:
         store = shard.store
         slots = store.table.live_slots()
-        offsets = store.offsets[slots]
+        sources = store.records["sources"]
+        offsets = store.records["offsets"][slots]
         # Format 1 has no offsets. In format 2 a trajectory's may be of another partition.
-        marks = np.where(offsets < 0, store.timestamps_ms[slots], offsets)
+        marks = np.where(offsets < 0, store.records["timestamps_ms"][slots], offsets)
         if shard.config.appends:
             for row, slot in enumerate(slots.tolist()):
-                sources = store.trajectories.records_of(slot)[:, point_store.SOURCE]
-                mixed += bool((sources != store.sources[slot]).any())
-                offsets[row] = -1 if sources[0] == NEVER else offsets[row]
+                of_vertices = store.trajectories.records_of(slot)[:, VERTEX_SOURCE]
+                mixed += bool((of_vertices != sources[slot]).any())
+                offsets[row] = -1 if of_vertices[0] == NEVER else offsets[row]
         unknown = slots[offsets < 0]
-        known = store.table.ids(unknown), store.sources[unknown], marks[offsets < 0]
+        known = store.table.ids(unknown), sources[unknown], marks[offsets < 0]
         live_hashes.append(_record_hashes(shard.static, *known))
-        for source, rows in rows_by_value(store.sources[slots]):
+        for source, rows in rows_by_value(sources[slots]):
             live.setdefault(source, []).append(offsets[rows])
         for kind, tombstones in store.dump_tombstones(TOMBSTONES_IN_PART):
             hashes = tombstones[:, HASH].view(np.uint64)
@@ -173,6 +176,7 @@ class Fates:
         return replace(edits, fates=fates, timestamps_ms=np.minimum(timestamps_ms, latest_ms))
 
     def _were_live(self, edits: Edits) -> Array:
+        """A mask of the edits whose records were those of live points at the reset."""
         were_live = np.zeros(len(edits), np.bool_)
         for source, rows in rows_by_value(edits.sources):
             if source in self._live:
@@ -183,6 +187,7 @@ class Fates:
         return were_live
 
     def _are_deleted(self, edits: Edits, now_ms: int) -> Array:
+        """A mask of the edits for which a tombstone waited at the reset."""
         ranks = keyed_hashes(edits.ids, rank_key(self.reread.seed))
         limits_ms = np.full(len(edits), NEVER)
         for hashes in (_keyed(self._static, ranks), edits.subjects):

@@ -1,4 +1,7 @@
-"""The first step: decoded events become one series of blocks for each shard."""
+"""The first step: decoded events become one series of blocks for each shard.
+
+An edit goes to the shard that a hash of its id picks, and a removal by subject goes to all.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -99,7 +102,7 @@ class Router:
                         self._next_ends[source] = newest
 
     def take_edits(self) -> Edits | None:
-        """All that were added since the last call, for `blocks`."""
+        """Take the edits that were added since the last call, for `blocks`."""
         edits = Edits.joined(self._edits) if self._edits else None
         self._edits = []
         return edits
@@ -154,13 +157,14 @@ def route(
     Every shard gets that one, with edits or not.
     """
     for shard, own in enumerate(_by_shard(config, edits)):
-        pieces = list(_pieces(config, own)) if own else []
-        for piece in pieces[:-1]:
+        *pieces, last = _pieces(config, own) if own else [None]
+        for piece in pieces:
             yield shard, replace(template, edits=piece, offsets={})
-        yield shard, replace(template, edits=pieces[-1] if pieces else None)
+        yield shard, replace(template, edits=last)
 
 
 def _by_shard(config: StaticConfig, edits: Edits | None) -> Iterable[Edits | None]:
+    """Each shard's share of the edits."""
     if edits is None or config.shards == 1:
         return [edits] * config.shards
     shards = shards_of(keyed_hashes(edits.ids, rank_key(config.seed)), config.shards)
@@ -171,6 +175,7 @@ def _by_shard(config: StaticConfig, edits: Edits | None) -> Iterable[Edits | Non
 
 
 def _pieces(config: StaticConfig, edits: Edits) -> Iterator[Edits]:
+    """Cut the edits into runs that each fit a block."""
     vertex_bytes = edits.points.values.itemsize * config.metric.dimensions
     bytes_before = edits.points.offsets * vertex_bytes + edits.ids.offsets + edits.requests.offsets
     bytes_before += edits.groups.offsets + np.arange(len(edits) + 1) * _FIXED_EDIT_BYTES

@@ -1,4 +1,8 @@
-"""The second step: a shard applies its blocks to its points and its models."""
+"""The second step: a shard applies its blocks to its points and its models.
+
+Its state is a function of its blocks and of their log times, so a replay arrives at the same state.
+A shard counts its changes in an epoch, by which the merger tells what a summary reflects.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -22,9 +26,12 @@ from worker.pipeline.store.tombstones import NEVER
 # Routers look at the input's ends about this often, so a record is written this soon after a look
 # that did not find it, unless its router was behind.
 _LOOK_EVERY_MS = 1200
+_MOST_PENDING_ASSIGNMENTS = 300_000
 
 
 class ShardProgress(NamedTuple):
+    """How far a shard had got at some moment."""
+
     offsets: dict[int, int]
     clock_us: int | None
     epoch: int  # Rises whenever the shard's points, clock or models change.
@@ -32,7 +39,7 @@ class ShardProgress(NamedTuple):
 
 @dataclass
 class InputProgress:
-    """A shard's marks for each source. All times are the brokers'."""
+    """How far a shard has got in each source. All times are the brokers'."""
 
     offsets: dict[int, int] = field(default_factory=dict)  # The next to be applied.
     # Every record that was written before this time has been applied.
@@ -82,16 +89,6 @@ class InputProgress:
         return {at: offset for at, offset in offsets.items() if self.offsets.get(at, 0) < offset}
 
 
-def raise_each(marks: dict[int, int], newer: dict[int, int]) -> list[int]:
-    """Take the greater value for each source, and return the sources that rose."""
-    risen = {source: mark for source, mark in newer.items() if mark > marks.get(source, NEVER)}
-    marks |= risen
-    return list(risen)
-
-
-_MOST_PENDING_ASSIGNMENTS = 300_000
-
-
 @dataclass
 class ShardMetadata:
     """A shard's state besides its points, tombstones and models."""
@@ -111,7 +108,11 @@ class ShardMetadata:
 
 
 class Shard:
-    """While it is rebuilding, it must be neither changed, summarised nor dumped."""
+    """One shard's points, models and outbox.
+
+    A new config or the erasure deadline begins a rebuild of the models. Until `rebuild_step` has
+    finished it, the shard must be neither changed, summarised nor dumped.
+    """
 
     def __init__(
         self,
@@ -130,7 +131,7 @@ class Shard:
         self.groups = ShardGroups(static, metadata.config, self.store, metrics)
         # The groups that have yet to be summarised, each with the progress before its change.
         self.changed: dict[str, ShardProgress] = {}
-        self.removals_read_ms: dict[int, int] = {}
+        self.removals_read_ms: dict[int, int] = {}  # By epoch, until it is summarised.
         self._metrics = metrics
         self._clock_step_us = clock_step_us(static, metadata.config)
         self._rebuilding: Iterator[None] | None = None
@@ -141,11 +142,12 @@ class Shard:
 
     @property
     def progress(self) -> ShardProgress:
-        metadata = self.metadata
-        return ShardProgress(dict(metadata.input.offsets), self.store.clock_us, metadata.epoch)
+        offsets = dict(self.metadata.input.offsets)
+        return ShardProgress(offsets, self.store.clock_us, self.metadata.epoch)
 
     @property
     def has_assignment_backlog(self) -> bool:
+        """Whether so many assignments wait for the merger that the shard should pause."""
         rows = sum(batch.ids.size for batch in self.metadata.assignments)
         return self.metadata.is_merger_assigning and rows > _MOST_PENDING_ASSIGNMENTS
 
@@ -169,16 +171,22 @@ class Shard:
         if not metadata.log_time_ms:  # Formats 1 and 2 stored timestamps from the future.
             store.hold_timestamps(log_time_ms)
         metadata.log_time_ms = max(metadata.log_time_ms, log_time_ms)
-        if has_new_config := block.config.version > self.config.version:
+        has_new_config = block.config.version > self.config.version
+        if has_new_config:
             metadata.had_window = self.may_have_expired_points
             metadata.config = block.config
             store.set_window(block.config.window_us)
             self._clock_step_us = clock_step_us(self.static, block.config)
             self._start_rebuild_timer(block)
         edits, results, expired = self._apply_edits(block)
-        self._update_pending(block, edits, results)
         if not is_replay:
-            self._count(edits, results, expired, block.sent_ms)
+            self._metrics.expired_points.inc(expired)
+        if edits and results:
+            replies = PendingReplies.of(edits, results, store.subjects.unowned)
+            metadata.pending = join_replies(metadata.pending, replies)
+            if not is_replay:
+                self._count(edits, results.outcomes, block.sent_ms)
+        self._drop_published(block)
 
         # A periodic rebuild ends the influence of removed points, and of the order of updates.
         if is_due := self._is_rebuild_due(block):
@@ -187,10 +195,8 @@ class Shard:
         if is_due or has_new_config:
             metadata.epoch += 1
             self.begin_rebuild(is_periodic=is_due)
-            names = self.groups.sizes()
-            self._mark_changed(
-                names if has_new_config else filter(self.groups.is_large, names), before
-            )
+            names = [at for at in self.groups.sizes() if has_new_config or self.groups.is_large(at)]
+            self._mark_changed(names, before)
         inserted = int(np.count_nonzero(results.outcomes == INSERTED)) if results else 0
         removals = len(block.edits or ()) - inserted
         metadata.removals += removals
@@ -199,8 +205,28 @@ class Shard:
             metadata.removals = 0
         return bool(has_new_config or removals or expired)
 
+    def begin_rebuild(self, is_periodic: bool = False) -> None:
+        """Begin to build the models that are missing or have other parameters now.
+
+        A periodic rebuild also takes those that keep history.
+        """
+        if self.has_models:
+            self._rebuilding = self.groups.build(self.config, is_periodic, self.metadata.epoch)
+
+    def rebuild_step(self) -> bool:
+        """Do a bounded part of a rebuild, and return whether more is left."""
+        if self._rebuilding and next(self._rebuilding, True):
+            self._rebuilding = None
+        return self.is_rebuilding
+
+    def finish_rebuild(self) -> None:
+        while self.rebuild_step():
+            pass
+
     def _apply_edits(self, block: Block) -> tuple[Edits | None, Outcomes | None, int]:
-        """Returns the edits that were not applied before, their outcomes, and how many expired."""
+        """Apply the edits that are not yet applied. Return them, their outcomes, and the number
+        of points that expired.
+        """
         store = self.store
         progress = self.metadata.input
         now_ms = self.metadata.log_time_ms
@@ -208,7 +234,10 @@ class Shard:
         with charged(self._metrics, SHARED, Work()) as cost:
             progress.begin(block, now_ms)
             store.set_watermark(progress.watermark_ms(now_ms, block.config.delete_memory_ms))
-            edits = block.edits and self._unseen(block.edits)
+            edits = block.edits
+            # Input is read again after its offsets expire or are wound back. It counts once.
+            if edits and (is_seen := edits.are_below(progress.offsets)).any():
+                edits = edits.take(np.flatnonzero(~is_seen))
             limits = self._limits(block, edits)
             if edits:
                 held_ms = progress.held_timestamps_ms(edits, now_ms, limits.clock_skew_ms)
@@ -274,33 +303,13 @@ class Shard:
                 self._mark_changed(self.groups.update(results, metadata.epoch), before)
         if has_updates:
             self._start_rebuild_timer(block)
-        if has_updates and self.config.has_assignments and not block.is_reread:
-            batch = AssignmentBatch.of(store, results, metadata.epoch, metadata.log_time_ms)
-            metadata.assignments.append(batch)
-
-    def begin_rebuild(self, is_periodic: bool = False) -> None:
-        """Begin to build the models that are missing, or that have other parameters now."""
-        if self.has_models:
-            self._rebuilding = self.groups.build(self.config, is_periodic, self.metadata.epoch)
-
-    def rebuild_step(self) -> bool:
-        """Do a bounded part of a rebuild. False once it is done."""
-        if self._rebuilding and next(self._rebuilding, True):
-            self._rebuilding = None
-        return self.is_rebuilding
-
-    def finish_rebuild(self) -> None:
-        while self.rebuild_step():
-            pass
+            if self.config.has_assignments and not block.is_reread:
+                batch = AssignmentBatch.of(store, results, metadata.epoch, metadata.log_time_ms)
+                metadata.assignments.append(batch)
 
     def _mark_changed(self, groups: Iterable[str], before: ShardProgress) -> None:
         for name in groups:
             self.changed.setdefault(name, before)
-
-    def _unseen(self, edits: Edits) -> Edits:
-        """Input is read again after its offsets expire or are wound back. It counts once."""
-        seen = edits.are_below(self.metadata.input.offsets)
-        return edits.take(np.flatnonzero(~seen)) if seen.any() else edits
 
     def _start_rebuild_timer(self, block: Block) -> None:
         if block.config.rebuild_after_ms and self.metadata.changed_at_ms is None:
@@ -313,12 +322,9 @@ class Shard:
             return False
         return self.metadata.log_time_ms >= changed_at_ms + period_ms
 
-    def _update_pending(self, block: Block, edits: Edits | None, results: Outcomes | None) -> None:
-        """Queue receipts and rejects, and drop those and the assignments that are published."""
+    def _drop_published(self, block: Block) -> None:
+        """Take out of the outbox what the merger says that it has published."""
         metadata = self.metadata
-        if edits and results:
-            replies = PendingReplies.of(edits, results, self.store.subjects.unowned)
-            metadata.pending = join_replies(metadata.pending, replies)
         if block.replied and (pending := metadata.pending):
             metadata.pending = pending.take(np.flatnonzero(~pending.are_below(block.replied)))
         if block.assigned is not None:
@@ -327,14 +333,9 @@ class Shard:
                 batch for batch in metadata.assignments if batch.epoch > block.assigned
             ]
 
-    def _count(
-        self, edits: Edits | None, results: Outcomes | None, expired: int, read_ms: int
-    ) -> None:
-        self._metrics.expired_points.inc(expired)
-        if not (edits and results):
-            return
+    def _count(self, edits: Edits, outcomes: Array, read_ms: int) -> None:
+        """Count the edits in the metrics, by operation and outcome."""
         is_removal = edits.is_removal
-        outcomes = results.outcomes
         if is_removal.any():
             self.removals_read_ms.setdefault(self.metadata.epoch, read_ms)
         is_kept = (outcomes == REPLACED) & (edits.points.lengths == 0)
@@ -356,7 +357,15 @@ def new_shard(
     metrics: Metrics,
     has_models: bool = True,
 ) -> Shard:
+    """An empty shard that is ready for its first block."""
     shard = Shard(static, index, ShardMetadata(dynamic), metrics, has_models)
     shard.begin_rebuild()
     shard.finish_rebuild()
     return shard
+
+
+def raise_each(marks: dict[int, int], newer: dict[int, int]) -> list[int]:
+    """Take the greater value for each source, and return the sources that rose."""
+    risen = {source: mark for source, mark in newer.items() if mark > marks.get(source, NEVER)}
+    marks |= risen
+    return list(risen)

@@ -18,16 +18,19 @@ _HEADER_BYTES = 50_000  # For the fields around the sections, and for the offset
 
 
 class SnapshotFormat(NamedTuple):
+    """How a snapshot writes vectors, and how large it may be."""
+
     vectors: str
     most_bytes: int
 
 
 def most_snapshot_bytes(metric: Metric) -> int:
-    """The limit, unless the broker has a lower one."""
+    """A snapshot's size limit, unless the broker has a lower one."""
     return 64_000_000 if metric.has_paths else 8_000_000
 
 
 def require_fit(models: dict[str, Model], metric: Metric, format: SnapshotFormat) -> None:
+    """Raise UsageError if the snapshots of these models cannot be cut to the size limit."""
     vectors = VectorFormat(format.vectors, metric)
     needed = _HEADER_BYTES + sum(model.needed_bytes(vectors) for model in models.values())
     if needed > format.most_bytes:

@@ -1,4 +1,7 @@
-"""Solving each model of one group from the shards' summaries."""
+"""Solving: each model of one group merges the shards' summaries into its answer.
+
+The answers also label the live points, for `--labels`, `--plot` and `export`.
+"""
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
@@ -17,6 +20,8 @@ from worker.pipeline.config import DynamicConfig, StaticConfig, models_of
 from worker.pipeline.shard import Shard
 from worker.pipeline.summary import GroupSummary
 from worker.serialization import decode, encode, typed
+
+_NUMBERS_IN_BATCH = 200_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class GroupState:
 
 
 class Solution(NamedTuple):
+    """One group's answers by model, with the adapters that gave them."""
+
     models: dict[str, Model]
     answers: dict[str, Answer]
     state: GroupState
@@ -47,6 +54,8 @@ class Solution(NamedTuple):
 
 
 class Solver:
+    """Solves one group at a time, and hands out the labels of new clusters."""
+
     def __init__(self, static: StaticConfig, next_labels: dict[str, int], metrics: Metrics) -> None:
         self.next_labels = dict(next_labels)  # All groups share them, so no label is used twice.
         self._static = static
@@ -69,11 +78,11 @@ class Solver:
         build_epochs = [summaries[at].build_epoch if at in summaries else 0 for at in shards]
         pairs = zip_longest(build_epochs, last.build_epochs if last else (), fillvalue=0)
         is_newly_built = any(new is None or new != old for new, old in pairs)
-        has_lost_history = last is not None and _has_lost_history(last, build_epochs, config)
+        has_rebuilt = last is not None and _has_rebuilt(last, build_epochs, config)
         payloads = {shard: decode(summary.models) for shard, summary in summaries.items()}
         states = decode(last.models) if last else {}
         is_large = any(each.build_epoch is not None for each in summaries.values())
-        models = self._models(config, group, is_large)
+        models = self._keep_models(config, group, is_large)
         answers = {}
         settings = {
             name: model.parameters | {"has_groups": config.has_groups}
@@ -88,7 +97,7 @@ class Solver:
                 for at in shards
             ]
             state: Any = typed(states.get(name), model.state_type)
-            is_rebuilt = has_lost_history or settings[name] != last_settings[name]
+            is_rebuilt = has_rebuilt or settings[name] != last_settings[name]
             next_label = self.next_labels.get(name, 0)
             given = MergeInput(state, next_label, is_newly_built, clock_us, now_us, is_rebuilt)
             with charged(self._metrics, name, work := Work()):
@@ -101,7 +110,8 @@ class Solver:
             models, answers, GroupState(build_epochs, encode(states), settings), changes
         )
 
-    def _models(self, config: DynamicConfig, group: str, is_large: bool) -> dict[str, Model]:
+    def _keep_models(self, config: DynamicConfig, group: str, is_large: bool) -> dict[str, Model]:
+        """Return the group's adapters, and keep them for its next merge if it is large."""
         if config.version != self._config_version:
             self._config_version = config.version
             self._adapters = {}
@@ -120,24 +130,16 @@ class Solver:
         return self._empty_summaries[key]
 
 
-def _has_lost_history(
-    last: GroupState, build_epochs: list[int | None], config: DynamicConfig
-) -> bool:
-    """Whether points that were in a shard's lasting models are now in models that were built anew.
+def _has_rebuilt(last: GroupState, build_epochs: list[int | None], config: DynamicConfig) -> bool:
+    """Whether points that were in a shard's lasting models are now in newly built ones.
 
-    A small group has no lasting models. With groups, the build_epoch 0 stands for no points.
+    A small group has no lasting models. With groups, the epoch 0 stands for no points.
     """
     absent = 0 if config.has_groups else -1
     return len(build_epochs) != len(last.build_epochs) or any(
         old not in (None, absent) and new not in (old, absent)
         for old, new in zip(last.build_epochs, build_epochs, strict=True)
     )
-
-
-# Live points with their labels, for `--labels`, `--plot` and `export`.
-
-
-_NUMBERS_IN_BATCH = 200_000
 
 
 class LivePoints(NamedTuple):
@@ -152,12 +154,12 @@ class LivePoints(NamedTuple):
 
     def labels(self, solutions: dict[str, Solution]) -> dict[str, Array]:
         """By model, each point's label."""
-        models, answers, *_ = solutions[self.group]
+        solution = solutions[self.group]
         return {
             name: model.label(
-                answers[name].clustering, self.shard, self.memberships[name], self.points
+                solution.answers[name].clustering, self.shard, self.memberships[name], self.points
             )
-            for name, model in models.items()
+            for name, model in solution.models.items()
         }
 
 

@@ -1,4 +1,8 @@
-"""What a shard tells the merger."""
+"""Summaries: what a shard tells the merger.
+
+A summary has only the groups that changed or have faded. When time is short, they take turns: a
+round of groups may be spread over several summaries.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,18 +13,26 @@ from worker.pipeline.outbox import AssignmentBatch, PendingReplies
 from worker.pipeline.shard import Shard, ShardProgress
 from worker.serialization import encode
 
+# A group whose points stay is summarised again when this share of a half-life has passed.
+_FADING_SHARE = 1 / 100
+_FADING_SHARE_WITH_GROUPS = 1 / 20
+_MOST_UNCHANGED_IN_ROUND = 200
+_NO_PROGRESS = ShardProgress({}, None, -1)
+
 
 @dataclass(frozen=True)
 class GroupSummary:
+    """What one shard's models make of one group's points."""
+
     config_version: int
-    build_epoch: int | None  # Changes when the models are rebuilt. None if they always are.
+    build_epoch: int | None  # When the models were built. None for a small group, which keeps none.
     points: int
     models: bytes  # Each model's own summary, by its name, in MessagePack.
 
 
 @dataclass(frozen=True)
 class Summary:
-    """It has only the groups and the assignments that earlier summaries lack."""
+    """A shard's report, with the groups and the assignments that its earlier ones lack."""
 
     config: DynamicConfig
     clock_us: int | None
@@ -34,18 +46,11 @@ class Summary:
     removals_read_ms: dict[int, int]
 
 
-# Which of a shard's groups are summarised next. When time is short, they take turns.
-
-
-# A group whose points stay is summarised again when this share of a half-life has passed.
-_FADING_SHARE = 1 / 100
-_FADING_SHARE_WITH_GROUPS = 1 / 20
-_MOST_UNCHANGED_IN_ROUND = 200
-_NO_PROGRESS = ShardProgress({}, None, -1)
-
-
 class Summarizer:
-    """It assumes that the merger gets every summary. After one is lost, make a new summarizer."""
+    """Makes one shard's summaries, and remembers what it has sent.
+
+    It assumes that the merger gets every summary. After one is lost, make a new summarizer.
+    """
 
     def __init__(self, shard: Shard) -> None:
         self._shard = shard
@@ -72,11 +77,14 @@ class Summarizer:
         A round has the groups that changed, those in `refresh`, and those whose weights have faded.
         """
         shard = self._shard
-        sizes = self._shard.groups.sizes()
+        sizes = shard.groups.sizes()
         for name in shard.changed.keys() - sizes.keys():
             del shard.changed[name]
         if not self._round:
-            unchanged = islice(chain(refresh, self._faded(sizes)), _MOST_UNCHANGED_IN_ROUND)
+            self._summarized_at_us = {
+                name: at_us for name, at_us in self._summarized_at_us.items() if name in sizes
+            }
+            unchanged = islice(chain(refresh, self._faded()), _MOST_UNCHANGED_IN_ROUND)
             self._round = dict.fromkeys([*shard.changed, *unchanged])
         self._round = {name: None for name in self._round if name in sizes}
         groups = {}
@@ -110,11 +118,10 @@ class Summarizer:
             removals_read_ms=removals_read_ms,
         )
 
-    def _faded(self, sizes: dict[str, int]) -> list[str]:
-        """The longest unsummarised first."""
+    def _faded(self) -> list[str]:
+        """The groups whose weights have faded since their last summary, the oldest first."""
         shard = self._shard
-        config = self._shard.config
-        self._summarized_at_us = {n: at for n, at in self._summarized_at_us.items() if n in sizes}
+        config = shard.config
         share = _FADING_SHARE_WITH_GROUPS if config.has_groups else _FADING_SHARE
         before_us = {}
         for name in (None, *config.group_models):

@@ -98,7 +98,7 @@ class MergeTask:
         # During a change of settings, wait until all shards have it.
         if not ((config := merger.table.config) and config.version >= dynamic.version):
             return
-        merger.table.update_progress()
+        merger.catch_up(round(self._clock.time() * 1e6))
         clock_us = self._clock_to_send(merger)
         output = self._publish(merger, transaction) if self._is_snapshot_due(merger) else None
         if clock_us is not None or (output and (output.replies or output.assignments)):
@@ -219,7 +219,7 @@ class MergeTask:
         has_stale = bool(
             self._heard_from and list(islice(self._snapshots.stale(self._clock.time()), 1))
         )
-        return is_heartbeat or has_stale or merger.has_news(round(self._clock.time() * 1e6))
+        return is_heartbeat or has_stale or merger.has_news
 
     def _publish(self, merger: Merger, transaction: Transaction) -> MergeOutput:
         names = self._context.names

@@ -41,6 +41,10 @@ def _upgrade_format_2(name: str, fields: Fields) -> None:
         metadata = header["metadata"]
         _rename([metadata, *metadata.get("assignments", ())], "version", "epoch")
         _rename(header["models"].values(), "generation", "build_epoch")
+    elif name == "CheckpointPart" and (points := fields.get("points")):
+        points["was_live"] = encode_array(
+            np.zeros_like(decode_array(None, points["sources"]), bool)
+        )
     elif name == "Summary":
         _rename(fields["assignments"], "version", "epoch")
         _rename(fields["groups"].values(), "generation", "build_epoch")

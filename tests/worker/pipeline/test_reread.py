@@ -56,7 +56,7 @@ def test_points_of_format_1_come_back_although_their_offsets_are_unknown(order):
     send(world, 0, "delete", "", subject="u")
     send(world, 1, "insert", "a", subject="u")
     world.read_all([0, 1])
-    world.shards[0].store.offsets[:] = -1
+    world.shards[0].store.records["offsets"][:] = -1
     world.reset(shards=1, seed=8)
     world.read_all(order)
 
@@ -71,7 +71,7 @@ def test_the_offset_of_a_trajectory_of_format_2_revives_no_other_record():
     send(world, 1, "insert", "trip")
     world.read_all([0, 1])
     store = world.shards[0].store
-    store.offsets[:] = 0  # That of the first vertex, in the other partition.
+    store.records["offsets"][:] = 0  # That of the first vertex, in the other partition.
     store.trajectories = type(store.trajectories)(store.table)
     assert world.reset(shards=1, seed=7).mixed_trajectories == 1
     world.read_all([1, 0])

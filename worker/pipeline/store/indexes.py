@@ -1,4 +1,8 @@
-"""The indexes of a shard's live points: by event time, by subject and by group."""
+"""The indexes of a shard's live points: by event time, by subject and by group.
+
+They let a shard find the points that leave the window, that a removal by subject names, or that
+make up a group, without looking at all others.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,13 +15,16 @@ from algorithms.core.hashing import derive_key, keyed_hashes
 from algorithms.core.lists import Lists, link, unlink
 from worker.pipeline.blocks import NO_SUBJECT
 
-# The live slots in a heap by event time, so that the oldest can leave the window.
-
-
+MAX_GROUPS = 20_000  # In one shard, besides the group "".
+NO_GROUP = ""
+NO_NUMBER = -1  # A new group past the limit.
 _FAN_OUT = 4
+_NEVER_OWNED, _FORMERLY_OWNED = range(2)
 
 
 class Heap(NamedTuple):
+    """The live slots in a heap by event time, so that the oldest can leave the window."""
+
     slots: Array
     indices: Array  # By slot: where it is in `slots`.
     times_us: Array  # By slot.
@@ -69,18 +76,13 @@ def push_all(heap: Heap, size: int, slots: Array) -> None:
         push(heap, size + row, slots[row])
 
 
-# Each point's subject, and lists that find a subject's points without a scan.
-#
-# A subject's hash is odd. When a point is sent again with no subject, it keeps that hash with the
-# lowest bit cleared, as its former subject. A forget that was sent before that update, and is read
-# after it, can then still find the point.
-
-
-_NEVER_OWNED, _FORMERLY_OWNED = range(2)
-
-
 class SubjectIndex(NamedTuple):
-    """The subjects of a shard's points."""
+    """Each point's subject, and lists that find a subject's points without a scan.
+
+    A subject's hash is odd. When a point is sent again with no subject, it keeps that hash with
+    the lowest bit cleared, as its former subject. A forget that was sent before that update, and
+    is read after it, can then still find the point.
+    """
 
     hashes: Array  # By slot, the subject or the former subject.
     buckets: Lists  # Several subjects may share one.
@@ -153,16 +155,12 @@ def add_subjects(subjects: SubjectIndex, slots: Array, hashes: Array) -> None:
         add_subject(subjects, slots[row], hashes[row])
 
 
-# The group of each live point.
-
-
-MAX_GROUPS = 20_000  # In one shard, besides the group "".
-NO_GROUP = ""
-NO_NUMBER = -1  # A new group past the limit.
-
-
 class GroupIndex:
-    """A group has a number while it has points. The group "" always has the number 0."""
+    """The group of each live point, by number.
+
+    A group has a number while it has points, and the group "" always has the number 0. A batch of
+    the table calls `begin`, `assign` and `end`, in that order.
+    """
 
     def __init__(self, secret: bytes) -> None:
         self._key = derive_key(secret, "group")
@@ -171,7 +169,7 @@ class GroupIndex:
         self._names = [NO_GROUP]
         self._numbers = {NO_GROUP: 0}
         self._free = list[int]()
-        self._touched: list[int] = []
+        self._touched: list[int] = []  # The numbers that the last batch may have emptied.
 
     def grow(self, capacity: int) -> None:
         self._of_slot = grown(self._of_slot, capacity)
@@ -196,7 +194,7 @@ class GroupIndex:
         order = np.argsort(first_rows)
         numbers = np.empty(len(first_rows), np.int32)
         numbers[order] = [
-            self._number(name, limit) for name in names.take(first_rows[order]).texts()
+            self._take_number(name, limit) for name in names.take(first_rows[order]).texts()
         ]
         self._sizes = grown(self._sizes, len(self._names))
         return numbers[distinct_of_row]
@@ -206,6 +204,7 @@ class GroupIndex:
             self._of_slot[slots] = numbers
 
     def end(self, journal: Array) -> None:
+        """Count the points that the batch added and removed."""
         if len(self._names) > 1:
             numbers = self._of_slot[np.where(journal < 0, ~journal, journal)]
             np.add.at(self._sizes, numbers, np.where(journal < 0, -1, 1))
@@ -229,20 +228,21 @@ class GroupIndex:
         slots = np.flatnonzero(is_wanted.take(self._of_slot) & live)
         return {name: slots[rows] for name, rows in self.split(slots)}
 
-    def _number(self, name: str, limit: float) -> int:
+    def _take_number(self, name: str, limit: float) -> int:
         if name not in self._numbers:
             if len(self._numbers) > limit:
                 return NO_NUMBER
             if not self._free:
                 self._free.append(len(self._names))
                 self._names.append(NO_GROUP)
-            number = self._numbers[name] = self._free.pop()
-            self._names[number] = name
-            self._touched.append(number)
+            self._numbers[name] = self._free.pop()
+            self._names[self._numbers[name]] = name
+            self._touched.append(self._numbers[name])
         return self._numbers[name]
 
 
 def rows_by_value(values: Array) -> Iterator[tuple[int, Array]]:
+    """Each distinct value, in ascending order, with the rows that have it."""
     order = np.argsort(values, kind="stable")
     distinct, starts = np.unique(values[order], return_index=True)
     return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)

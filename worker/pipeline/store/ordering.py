@@ -66,7 +66,7 @@ OUTCOMES = (
 INSERTED, REPLACED, SUPERSEDED, DELETED, FORGOTTEN, EXPIRED, OVER_LIMIT, NO_POINT = range(8)
 APPLIED, ABSENT, LOST, WAS_NULL, WAS_OUT_OF_BOUNDS, OVER_GROUP_LIMIT = range(8, 14)
 _TOMBSTONES_FULL = -1
-_AHEAD = 8
+_AHEAD = 16
 
 # A point that was live at a reset has survived all older removals, so it must meet only the
 # tombstones of new ones. Those are filed a second time, under their hash with this bit flipped.
@@ -178,28 +178,13 @@ def expire(store: StoreArrays, limits: Limits) -> None:
 
 @step
 def _look_ahead(store: StoreArrays, batch: EditBatch, row: int) -> None:
-    """Overlap the cache misses of the next edits, which would otherwise be most of their cost."""
-    if row + 2 * _AHEAD >= len(batch.ops):
-        return
-    index = store.table
-    far = row + 2 * _AHEAD
-    near = row + _AHEAD
-    prefetch(index.buckets, table.bucket_of(index, batch.hashed.ranks[far]))
-    prefetch(store.by_rank.rows, first_row(store.by_rank, batch.hashed.ranks[far]))
-    prefetch(store.subjects.buckets.first, bucket_of(store.subjects, batch.subjects[far]))
-    slot = index.buckets[table.bucket_of(index, batch.hashed.ranks[near])]
-    if slot == NO_SLOT:
-        return
-    prefetch(index.ranks, slot)
-    prefetch(index.chain, slot)
-    if batch.ops[near] != INSERT:
-        prefetch(index.id_starts, slot)
-        prefetch(index.id_lengths, slot)
-        prefetch(store.sources, slot)
-        prefetch(store.timestamps_ms, slot)
-        prefetch(store.subjects.hashes, slot)
-        prefetch(store.subjects.buckets.following, slot)
-        prefetch(store.subjects.buckets.preceding, slot)
+    """Start to load the hash buckets of a later edit. In a large table, waiting for them would be
+    a third of an edit's cost."""
+    later = min(row + _AHEAD, len(batch.ops) - 1)
+    rank = batch.hashed.ranks[later]
+    prefetch(store.table.buckets, table.bucket_of(store.table, rank))
+    prefetch(store.by_rank.rows, first_row(store.by_rank, rank))
+    prefetch(store.subjects.buckets.first, bucket_of(store.subjects, batch.subjects[later]))
 
 
 # Inserts.
@@ -209,6 +194,7 @@ def _look_ahead(store: StoreArrays, batch: EditBatch, row: int) -> None:
 def _insert(
     store: StoreArrays, limits: Limits, batch: EditBatch, results: Outcomes, row: int
 ) -> int:
+    """Carry out an edit that is no removal, and return its outcome."""
     source = batch.sources[row]
     rank = batch.hashed.ranks[row]
     subject = batch.subjects[row]
@@ -222,6 +208,7 @@ def _insert(
     timestamp_ms = batch.timestamps_ms[row] - (0 if is_new or was_live else _LONG_AGO_MS)
     salt = SINCE_RESET if was_live else np.uint64(0)
 
+    # 1. It is dropped if its id was forgotten, has a newer point, or was deleted later.
     if is_forgotten(store.by_secret, batch.id_hashes[row]):
         return FORGOTTEN
     is_of_forgotten = subject != NO_SUBJECT and is_forgotten(store.by_secret, subject)
@@ -232,23 +219,21 @@ def _insert(
     if is_elsewhere and (store.timestamps_ms[old], store.sources[old]) > (timestamp_ms, source):
         _learn_former_subject(store, limits, old, subject, must_bar)
         return SUPERSEDED
-    if timestamp_ms <= deleted_up_to_ms(store.by_rank, rank ^ salt, source, limits.watermark_ms):
+    if _is_deleted(store.by_rank, limits, rank ^ salt, source, timestamp_ms):
         if follows_old:
             _remove_with_tombstone(store, limits, old, is_new)
         return DELETED
 
+    # 2. It is the last word on its id. Its subject and its point decide whether it is live.
     held = store.subjects.hashes[old] if old != NO_SLOT else np.uint64(NO_SUBJECT)
     extends = limits.appends and old != NO_SLOT and (store.was_live[old] or not was_live)
     if subject == NO_SUBJECT:
         subject = held if extends else as_former(held)
-    if is_of_forgotten or (
-        not is_owner(subject) and is_barred(store.by_secret, batch.id_hashes[row])
-    ):
+    has_owner = is_owner(subject)
+    if is_of_forgotten or (not has_owner and is_barred(store.by_secret, batch.id_hashes[row])):
         outcome = FORGOTTEN
     elif batch.fates[row] == HAD_TOMBSTONE or (
-        is_owner(subject)
-        and timestamp_ms
-        <= deleted_up_to_ms(store.by_secret, subject ^ salt, source, limits.watermark_ms)
+        has_owner and _is_deleted(store.by_secret, limits, subject ^ salt, source, timestamp_ms)
     ):
         outcome = DELETED
     elif batch.ops[row] != INSERT:
@@ -258,6 +243,8 @@ def _insert(
         extends = False
     else:
         outcome = _admit(store, limits, batch, row, old)
+
+    # 3. Live or not, it ends the point that its id had.
     if extends and outcome in (EXPIRED, WAS_OUT_OF_BOUNDS, OVER_LIMIT):
         return outcome  # One bad vertex does not end a trajectory.
     if old != NO_SLOT:
@@ -270,24 +257,40 @@ def _insert(
     if outcome not in (INSERTED, REPLACED):
         return outcome
 
+    # 4. It becomes the id's point. One that keeps the old vertices keeps their first record.
     extends = extends and (held == subject or not is_owner(held))
-    keeps_vertices = extends or batch.vertex_counts[row] == 0
-    slot = table.add(store.table, batch.hashed, row)
-    store.offsets[slot] = (
-        store.offsets[old] if keeps_vertices and follows_old else batch.offsets[row]
-    )
+    keeps_record = follows_old and (extends or batch.vertex_counts[row] == 0)
+    slot = _add_point(store, limits, batch, row, subject)
+    store.offsets[slot] = store.offsets[old] if keeps_record else batch.offsets[row]
     store.timestamps_ms[slot] = timestamp_ms
     store.sources[slot] = source
     store.was_live[slot] = was_live
+    results.slots[row] = slot
+    results.replaced[row] = old
+    results.extended[row] = old if extends else NO_SLOT
+    return outcome
+
+
+@step
+def _is_deleted(
+    tombstones: Tombstones, limits: Limits, hash_: np.uint64, source: int, timestamp_ms: int
+) -> bool:
+    """Whether a delete of this id or subject beats an insert with this source and timestamp."""
+    return timestamp_ms <= deleted_up_to_ms(tombstones, hash_, source, limits.watermark_ms)
+
+
+@step
+def _add_point(
+    store: StoreArrays, limits: Limits, batch: EditBatch, row: int, subject: np.uint64
+) -> int:
+    """Put an accepted insert in the table and the indexes, move the clock, and return its slot."""
+    slot = table.add(store.table, batch.hashed, row)
     store.heap.times_us[slot] = batch.times_us[row]
     add_subject(store.subjects, slot, subject)
     if limits.window_us != NO_WINDOW:
         push(store.heap, store.table.counts[SIZE] - 1, slot)
     store.clock_us[0] = _clock_after(store, limits, batch, row)
-    results.slots[row] = slot
-    results.replaced[row] = old
-    results.extended[row] = old if extends else NO_SLOT
-    return outcome
+    return slot
 
 
 @step
@@ -350,6 +353,7 @@ def _learn_former_subject(
 def _remove(
     store: StoreArrays, limits: Limits, batch: EditBatch, results: Outcomes, row: int
 ) -> int:
+    """Carry out a delete or a forget: first of its subject, then of its id, if it has them."""
     outcome = ABSENT
     if batch.subjects[row] != NO_SUBJECT:
         outcome = _remove_subject(store, limits, batch, results, row)
@@ -379,6 +383,7 @@ def _remove(
 def _remove_subject(
     store: StoreArrays, limits: Limits, batch: EditBatch, results: Outcomes, row: int
 ) -> int:
+    """Leave a tombstone for the removal's subject, and remove the points that it beats."""
     subject = batch.subjects[row]
     is_forget = batch.ops[row] == FORGET
     limit_ms = _limit_ms(limits, batch, row)
@@ -485,6 +490,7 @@ def _remember_delete(
     hash_: np.uint64,
     limit_ms: int,
 ) -> None:
+    """Leave the tombstone of a delete, which beats inserts that are stamped up to `limit_ms`."""
     source = batch.sources[row]
     is_new = batch.fates[row] == NEW
     _remember(tombstones, limits, hash_, source, limit_ms, limits.delete_memory_ms, is_new)

@@ -1,4 +1,8 @@
-"""A shard's live points, with all that it takes to order edits against them."""
+"""A shard's live points, with all that it takes to order edits against them.
+
+The `PointStore` owns the table of points, its indexes and the tombstones. It makes room in them
+before each batch, and then has the kernels of `ordering.py` carry out the edits.
+"""
 
 import math
 from collections.abc import Iterator
@@ -40,18 +44,25 @@ from worker.pipeline.store.tombstones import (
     is_crowded,
 )
 
-# With `append`, an insert adds its vertex to the trajectory that its id has.
-#
-# A delete that is read late must remove the vertices that were sent before it, and no others. So
-# the source, the offset and the timestamp of each vertex's record are kept.
+# The tables of tombstones, which remember removals.
+_BY_RANK = "rank"  # Deleted ids, hashed with the seed.
+BY_SECRET = "secret"  # Subjects and forgotten ids, hashed with the secret.
+_ARCHIVED = "archived"  # Older deleted ids.
+REMOVALS_UNTIL_ARCHIVE = 50_000
+_NO_TEXTS = Ragged.of_texts([])
 
-
-SOURCE, OFFSET, TIMESTAMP = range(3)
+# The columns that tell the input record of a trajectory's vertex.
+VERTEX_SOURCE, _VERTEX_OFFSET, _VERTEX_TIMESTAMP = range(3)
 _NO_RECORDS = np.zeros((0, 3), np.int64)
 
 
 class Trajectories:
-    """The records of the vertices of one table's trajectories."""
+    """The input records of the vertices of one table's trajectories.
+
+    With `append`, an insert adds its vertex to the trajectory that its id has. A delete that is
+    read late must remove the vertices that were sent before it, and no others. So the source, the
+    offset and the timestamp of each vertex's record are kept.
+    """
 
     def __init__(self, table: PointTable) -> None:
         self._table = table
@@ -107,14 +118,6 @@ class Trajectories:
             self._records[int(slots[row])] = records.row(row).copy()
 
 
-# The tables of tombstones, which remember removals.
-BY_RANK = "rank"  # Deleted ids, hashed with the seed.
-BY_SECRET = "secret"  # Subjects and forgotten ids, hashed with the secret.
-ARCHIVED = "archived"  # Older deleted ids.
-REMOVALS_UNTIL_ARCHIVE = 50_000
-_NO_TEXTS = Ragged.of_texts([])
-
-
 @dataclass(frozen=True)
 class StoredPoints:
     """Live points as a checkpoint holds them."""
@@ -128,12 +131,15 @@ class StoredPoints:
     sources: Array
     offsets: Array
     timestamps_ms: Array
-    was_live: Array | None = None
+    was_live: Array
     vertex_records: Ragged | None = None
 
 
 class PointStore:
-    """Each call of `apply` or `load_points` is one batch of `table`, and leaves its journal."""
+    """The live points and the tombstones of one shard.
+
+    Each call of `apply` or `load_points` is one batch of `table`, and leaves its journal there.
+    """
 
     def __init__(self, config: StaticConfig) -> None:
         self._config = config
@@ -141,8 +147,13 @@ class PointStore:
         self.subjects = SubjectIndex.empty()
         self.groups = GroupIndex(config.secret)
         self.usage = MemoryUsage(self.table, self.groups)
-        self.sources, self.offsets, self.timestamps_ms = (np.zeros(0, np.int64) for _ in range(3))
-        self._was_live = np.zeros(0, np.bool_)
+        # By slot, each point's input record. `StoreArrays` and `StoredPoints` have these names too.
+        self.records: dict[str, Array] = {
+            "sources": np.zeros(0, np.int64),
+            "offsets": np.zeros(0, np.int64),
+            "timestamps_ms": np.zeros(0, np.int64),
+            "was_live": np.zeros(0, np.bool_),
+        }
         self.trajectories = Trajectories(self.table)
         self._id_key = np.frombuffer(id_key(config), "<u8")
         self.watermark_ms = NEVER
@@ -151,7 +162,7 @@ class PointStore:
         self._expired = np.array([0])
         self._heap_slots = np.zeros(0, np.int32)
         self._heap_indices = np.zeros(0, np.int32)
-        self._tombstones = {BY_RANK: Tombstones.empty(), BY_SECRET: Tombstones.empty()}
+        self._tombstones = {_BY_RANK: Tombstones.empty(), BY_SECRET: Tombstones.empty()}
         self._archive = TombstoneArchive()
 
     @property
@@ -182,14 +193,14 @@ class PointStore:
 
     def hold_timestamps(self, now_ms: int) -> None:
         """Let no stored point be stamped later than `now_ms`."""
-        np.minimum(self.timestamps_ms, now_ms, out=self.timestamps_ms)
+        self.records["timestamps_ms"] = np.minimum(self.records["timestamps_ms"], now_ms)
 
     def apply(
         self, edits: Edits | None, limits: Limits, clock_us: int | None = None
     ) -> tuple[Outcomes | None, int]:
         """Carry out the edits, advance the clock, and count the points that left the window."""
         results = self._apply_edits(edits, limits) if edits else None
-        if results is None:
+        if results is None:  # Points may still expire, and need a batch for their journal.
             self.table.begin(_NO_TEXTS, additions=0, vertices=0)
             self.groups.begin(_NO_TEXTS)
         self.advance_clock(clock_us)
@@ -207,22 +218,25 @@ class PointStore:
 
         None if there are none, and so no batch was begun.
         """
-        if not (limits.appends and (firsts := self._first_kept_vertices(edits, results, limits))):
+        firsts = self._first_kept_vertices(edits, results, limits) if limits.appends else {}
+        if not firsts:
             return None
         slots = np.array(list(firsts))
-        offsets = self.offsets[slots]
+        offsets = self.records["offsets"][slots]
         vertices = self.table.store.read(slots)
         kept_vertices = []
         kept_records = []
         for row, (slot, first) in enumerate(firsts.items()):
             records = self.trajectories.records_of(slot)
-            if (records[first:, SOURCE] == self.sources[slot]).all():
-                offsets[row] = records[first, OFFSET]  # The record that a reset begins with.
+            if (records[first:, VERTEX_SOURCE] == self.records["sources"][slot]).all():
+                offsets[row] = records[
+                    first, _VERTEX_OFFSET
+                ]  # The record that a reset begins with.
             kept_vertices.append(vertices.row(row)[first:])
             kept_records.append(records[first:])
         lengths = np.array(list(map(len, kept_records)))
         replacements = Edits(
-            sources=self.sources[slots],
+            sources=self.records["sources"][slots],
             offsets=offsets,
             ops=np.full(len(slots), INSERT, np.uint8),
             ids=self.table.ids(slots),
@@ -231,9 +245,9 @@ class PointStore:
             times_us=self.table.times_us[slots],
             requests=Ragged.of_texts([""] * len(slots)),
             groups=self.groups.names(slots),
-            timestamps_ms=self.timestamps_ms[slots],
+            timestamps_ms=self.records["timestamps_ms"][slots],
             stream_times_us=np.full(len(slots), NEVER),
-            fates=np.where(self._was_live[slots], WAS_LIVE, NEW).astype(np.uint8),
+            fates=np.where(self.records["was_live"][slots], WAS_LIVE, NEW).astype(np.uint8),
         )
         cuts, _ = self.apply(replacements, limits._replace(appends=False, clock_step_us=0))
         slots = self.table.slots(replacements.ids)
@@ -256,19 +270,21 @@ class PointStore:
             for slot in slots[slots != NO_SLOT].tolist():
                 records = self.trajectories.records_of(slot)[:-1]
                 is_earlier = np.where(
-                    records[:, SOURCE] == edits.sources[row],
-                    records[:, OFFSET] < edits.offsets[row],
-                    records[:, TIMESTAMP] <= limit_ms,
+                    records[:, VERTEX_SOURCE] == edits.sources[row],
+                    records[:, _VERTEX_OFFSET] < edits.offsets[row],
+                    records[:, _VERTEX_TIMESTAMP] <= limit_ms,
                 )
                 beaten = np.flatnonzero(is_earlier)
-                if len(beaten) and (edits.fates[row] == NEW or not self._was_live[slot]):
+                if len(beaten) and (edits.fates[row] == NEW or not self.records["was_live"][slot]):
                     firsts[slot] = max(firsts.get(slot, 0), int(beaten[-1]) + 1)
         return firsts
 
     def archive_tombstones(self) -> None:
-        table = self._tombstones[BY_RANK]
-        self._archive.add(table.unexpired(self.watermark_ms), self.watermark_ms)
-        self._tombstones[BY_RANK] = Tombstones.empty(REMOVALS_UNTIL_ARCHIVE)
+        """Move the tombstones of ids out of their hash table, into the smaller archive."""
+        self._archive.add(
+            self._tombstones[_BY_RANK].unexpired(self.watermark_ms), self.watermark_ms
+        )
+        self._tombstones[_BY_RANK] = Tombstones.empty(REMOVALS_UNTIL_ARCHIVE)
 
     def purge_tombstones(self) -> None:
         self._archive.purge(self.watermark_ms)
@@ -282,10 +298,10 @@ class PointStore:
         for kind, tombstones in self._tombstones.items():
             for start in range(0, len(tombstones.rows), most_rows):
                 yield kind, tombstones.unexpired(self.watermark_ms, slice(start, start + most_rows))
-        yield from ((ARCHIVED, rows) for rows in self._archive.dump(self.watermark_ms, most_rows))
+        yield from ((_ARCHIVED, rows) for rows in self._archive.dump(self.watermark_ms, most_rows))
 
     def load_tombstones(self, kind: str, rows: Array) -> None:
-        if kind == ARCHIVED:
+        if kind == _ARCHIVED:
             self._archive.add(rows, self.watermark_ms)
         else:
             self._tombstones[kind] = self._tombstones[kind].with_rows(rows)
@@ -297,11 +313,8 @@ class PointStore:
             times_us=self.table.times_us[slots],
             subjects=self.subjects.hashes[slots],
             groups=self.groups.names(slots),
-            sources=self.sources[slots],
-            offsets=self.offsets[slots],
-            timestamps_ms=self.timestamps_ms[slots],
-            was_live=self._was_live[slots],
             vertex_records=self.trajectories.dump(slots),
+            **{name: column[slots] for name, column in self.records.items()},
         )
 
     def load_points(self, points: StoredPoints) -> Array:
@@ -310,10 +323,8 @@ class PointStore:
         self._follow_capacity()
         self.table.store.load(slots, points.geometry)
         self.table.times_us[slots] = points.times_us
-        self.sources[slots] = points.sources
-        self.offsets[slots] = points.offsets
-        self.timestamps_ms[slots] = points.timestamps_ms
-        self._was_live[slots] = False if points.was_live is None else points.was_live
+        for name, column in self.records.items():
+            column[slots] = getattr(points, name)
         if points.vertex_records:
             self.trajectories.load(slots, points.vertex_records)
         self.groups.assign(slots, self.groups.begin(points.groups, limit=math.inf))
@@ -331,14 +342,8 @@ class PointStore:
             vertices = 2 * vertices + self.trajectories.count_vertices(edits.ids)
         hashed = self.table.begin(edits.ids, additions, vertices)
         groups = self.groups.begin(edits.groups)
-        is_insert = ~edits.is_removal
         self._follow_capacity()
-        ranks = hashed.ranks[is_insert]
-        timestamps_ms = edits.timestamps_ms[is_insert]
-        if limits.is_rereading:
-            ranks = np.concatenate([ranks, ranks ^ SINCE_RESET])
-            timestamps_ms = np.full(len(ranks), NEVER)
-        self._recall_tombstones(ranks, timestamps_ms)
+        self._recall_tombstones(edits, hashed.ranks, limits)
         batch = EditBatch(
             hashed=hashed,
             id_hashes=id_hashes(self._config, edits.ids),
@@ -354,30 +359,44 @@ class PointStore:
             timestamps_ms=edits.timestamps_ms,
             fates=edits.fates,
         )
-        slots, replaced, extended = np.full((3, len(edits)), NO_SLOT, np.int32)
-        outcomes = np.zeros(len(edits), np.uint8)
-        clocks_us = np.zeros(len(edits), np.int64)
-        results = Outcomes(outcomes, slots, replaced, extended, np.zeros_like(slots), clocks_us)
+        slots = np.full(len(edits), NO_SLOT, np.int32)
+        results = Outcomes(
+            outcomes=np.zeros(len(edits), np.uint8),
+            slots=slots,
+            replaced=slots.copy(),
+            extended=slots.copy(),
+            removed=np.zeros_like(slots),
+            clocks_us=np.zeros(len(edits), np.int64),
+        )
         done = 0
         while (done := apply_edits(self._arrays(), limits, batch, results, done)) < len(edits):
-            self._grow_tombstones()
+            for kind, tombstones in self._tombstones.items():
+                if is_crowded(tombstones):
+                    self._tombstones[kind] = tombstones.purged(self.watermark_ms)
         self._write_points(edits.points, results)
         accepted = np.flatnonzero(slots != NO_SLOT)
         self.groups.assign(slots[accepted], groups[accepted])
         if limits.appends:
             rows = accepted[batch.vertex_counts[accepted] > 0]
-            timestamps_ms = self.timestamps_ms[slots[rows]]
+            timestamps_ms = self.records["timestamps_ms"][slots[rows]]
             records = np.column_stack([edits.sources[rows], edits.offsets[rows], timestamps_ms])
-            self.trajectories.join(slots[rows], extended[rows], records)
+            self.trajectories.join(slots[rows], results.extended[rows], records)
         return results
 
-    def _recall_tombstones(self, ranks: Array, timestamps_ms: Array) -> None:
-        """Put the archived tombstones that these inserts may meet back in the table."""
+    def _recall_tombstones(self, edits: Edits, ranks: Array, limits: Limits) -> None:
+        """Put the archived tombstones that the inserts may meet back in the table."""
+        is_insert = ~edits.is_removal
+        ranks = ranks[is_insert]
+        timestamps_ms = edits.timestamps_ms[is_insert]
+        if limits.is_rereading:
+            ranks = np.concatenate([ranks, ranks ^ SINCE_RESET])
+            timestamps_ms = np.full(len(ranks), NEVER)
         rows = self._archive.find(ranks.view(np.int64), timestamps_ms, self.watermark_ms)
-        table = self._tombstones[BY_RANK] = self._tombstones[BY_RANK].with_room(len(rows))
-        add_deletes(table, rows, self.watermark_ms)
+        self._tombstones[_BY_RANK] = self._tombstones[_BY_RANK].with_room(len(rows))
+        add_deletes(self._tombstones[_BY_RANK], rows, self.watermark_ms)
 
     def _write_points(self, points: Ragged, results: Outcomes) -> None:
+        """Store the accepted points. An update without coordinates keeps those that it had."""
         is_accepted = results.slots != NO_SLOT
         lengths = points.lengths
         rows = np.flatnonzero(is_accepted & (lengths > 0))
@@ -393,31 +412,21 @@ class PointStore:
     def _arrays(self) -> StoreArrays:
         return StoreArrays(
             table=self.table.index,
-            timestamps_ms=self.timestamps_ms,
-            sources=self.sources,
-            offsets=self.offsets,
-            was_live=self._was_live,
+            **self.records,
             subjects=self.subjects,
             heap=self._heap(),
-            by_rank=self._tombstones[BY_RANK],
+            by_rank=self._tombstones[_BY_RANK],
             by_secret=self._tombstones[BY_SECRET],
             id_key=self._id_key,
             clock_us=self._clock_us,
             expired=self._expired,
         )
 
-    def _grow_tombstones(self) -> None:
-        for kind, tombstones in self._tombstones.items():
-            if is_crowded(tombstones):
-                self._tombstones[kind] = tombstones.purged(self.watermark_ms)
-
     def _follow_capacity(self) -> None:
+        """Make the columns by slot as long as those of the table."""
         capacity = self.table.capacity
-        if capacity > len(self.sources):
-            self.sources = grown(self.sources, capacity)
-            self.offsets = grown(self.offsets, capacity)
-            self.timestamps_ms = grown(self.timestamps_ms, capacity)
-            self._was_live = grown(self._was_live, capacity)
+        if capacity > len(self.subjects.hashes):
+            self.records = {name: grown(column, capacity) for name, column in self.records.items()}
             self.subjects = self.subjects.grown(self.table.live)
             self.groups.grow(capacity)
         if self._window_us != NO_WINDOW:

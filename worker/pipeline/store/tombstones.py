@@ -1,4 +1,8 @@
-"""Remembered removals, by keyed hash. They reject inserts that are read after their removal."""
+"""Remembered removals, by keyed hash. They reject inserts that are read after their removal.
+
+Kernels look them up in a hash table, `Tombstones`. The older tombstones of ids move to a
+`TombstoneArchive`, and come back when an insert may meet them.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,10 +26,11 @@ _EMPTY = 0
 _BAR = np.uint64(2)
 _SHARD_BITS = np.uint64((1 << 20) - 1)
 _LEAST_ROWS = 1024
+_MOST_RUNS = 16
 
 
 class Tombstones(NamedTuple):
-    """An open-addressing hash table."""
+    """Tombstones as the rows of an open-addressing hash table."""
 
     rows: Array
     used: Array  # One number, in an array so that kernels can change it.
@@ -62,6 +67,7 @@ def shards_of(ranks: Array, shards: int) -> Array:
 
 
 def forget_rows(hashes: Array) -> Array:
+    """The rows that keep out these hashes for ever."""
     rows = np.full((len(hashes), 5), FOREVER, np.int64)
     rows[:, HASH] = hashes.view(np.int64)
     return rows
@@ -116,11 +122,9 @@ def add_delete(
 def add_forget(tombstones: Tombstones, hash_: np.uint64, source: int | np.int64 = FOREVER) -> None:
     row = tombstones.rows[_find_row(tombstones, hash_)]
     tombstones.used[0] += row[HASH] == _EMPTY
+    row[:] = FOREVER
     row[HASH] = np.int64(hash_)
     row[SOURCE] = source
-    row[LIMIT] = FOREVER
-    row[OTHER_LIMIT] = FOREVER
-    row[EXPIRY] = FOREVER
 
 
 @step
@@ -146,12 +150,10 @@ def first_row(tombstones: Tombstones, hash_: np.uint64) -> int:
 @step
 def _find_row(tombstones: Tombstones, hash_: np.uint64) -> int:
     """The row that has `hash_`, or the empty one where it belongs."""
-    size = len(tombstones.rows)
+    rows = tombstones.rows
     index = first_row(tombstones, hash_)
-    while tombstones.rows[index, HASH] != _EMPTY and tombstones.rows[index, HASH] != np.int64(
-        hash_
-    ):
-        index = index + 1 if index + 1 < size else 0
+    while rows[index, HASH] != _EMPTY and rows[index, HASH] != np.int64(hash_):
+        index = index + 1 if index + 1 < len(rows) else 0
     return index
 
 
@@ -180,14 +182,6 @@ def find_limits(tombstones: Tombstones, hashes: Array, sources: Array, limits_ms
     for row in range(len(hashes)):
         limit_ms = deleted_up_to_ms(tombstones, hashes[row], sources[row], NEVER)
         limits_ms[row] = max(limits_ms[row], limit_ms)
-
-
-# Older tombstones of ids, in sorted runs that take a quarter of a hash table's memory.
-#
-# An insert is nearly always later than all of them, and then needs no lookup.
-
-
-_MOST_RUNS = 16
 
 
 class _Run:
@@ -220,6 +214,11 @@ class _Run:
 
 
 class TombstoneArchive:
+    """Older tombstones of ids, in sorted runs that take a quarter of a hash table's memory.
+
+    An insert is nearly always later than all of them, and then needs no lookup.
+    """
+
     def __init__(self) -> None:
         self._runs: list[_Run] = []
 
@@ -230,7 +229,7 @@ class TombstoneArchive:
         self.drop_expired(watermark_ms)
         runs = self._runs
         runs += _runs_of(rows)
-        if len(runs) > _MOST_RUNS:
+        if len(runs) > _MOST_RUNS:  # Join the two neighbours that are smallest together.
             at = min(
                 range(len(runs) - 1), key=lambda at: len(runs[at].hashes) + len(runs[at + 1].hashes)
             )
