@@ -1,4 +1,9 @@
-"""The interface between the pipeline and a model."""
+"""The interface between the pipeline and a model, and what the models' adapters share.
+
+A `Model` makes each shard's own model, merges the shards' summaries into an `Answer`, writes that
+as its section of a snapshot, and labels points. `MemberModel` adds what `examples` and
+`min-subjects` need. The functions here write and read the times and centres of snapshots.
+"""
 
 import base64
 from abc import ABC, abstractmethod
@@ -25,26 +30,27 @@ from worker.errors import UsageError
 from worker.metrics import Metrics
 from worker.models.presentation import Presentation
 
-# How times are written in snapshots, receipts and changes.
+Json = dict[str, Any]
+
+# What a cluster takes in a snapshot besides its centre, with ids of a usual length.
+CLUSTER_BYTES = 160
+_USUAL_VERTICES = 100
 
 
 def iso_time(time_us: int | None) -> str | None:
+    """A time as snapshots, receipts and changes write it."""
     if time_us is None:
         return None
     return f"{np.datetime64(time_us, 'us')}".rstrip("0").rstrip(".") + "Z"
 
 
-# How centres are written in a snapshot, and read back.
-
-
-_USUAL_VERTICES = 100
-
-
 class VectorFormat(NamedTuple):
+    """How a snapshot writes centres."""
+
     name: str  # json, base64 or none
     metric: Metric
 
-    def center(self, coordinates: Array) -> dict[str, Any]:
+    def center(self, coordinates: Array) -> Json:
         """The field `center`, or no field."""
         if self.name == "json":
             return {"center": np.ascontiguousarray(coordinates, self.metric.dtype)}
@@ -61,7 +67,7 @@ class VectorFormat(NamedTuple):
         return round(number_bytes * self.metric.dimensions * vertices)
 
 
-def metric_of(snapshot: dict[str, Any]) -> Metric:
+def metric_of(snapshot: Json) -> Metric:
     return Metric(snapshot["metric"], snapshot["dimensions"])
 
 
@@ -75,13 +81,9 @@ def read_vectors(clusters: Sequence[dict[str, Any]], metric: Metric) -> Ragged:
     return Ragged.of_rows(np.array(centers, metric.dtype).reshape(-1, metric.dimensions))
 
 
-Json = dict[str, Any]
-
-# What a cluster takes in a snapshot besides its centre, with ids of a usual length.
-CLUSTER_BYTES = 160
-
-
 class MergeInput(NamedTuple):
+    """What a merge is told besides the summaries."""
+
     state: Any  # The last answer's, or None.
     next_label: int
     # A shard has built its models from its points since. The state may then decide labels only.
@@ -95,6 +97,8 @@ class MergeInput(NamedTuple):
 
 @dataclass(frozen=True)
 class Answer:
+    """What a merge gives."""
+
     clustering: Any  # The model's own result.
     state: Any = None  # Stored for the next merge.
     next_label: int = 0
@@ -103,9 +107,13 @@ class Answer:
     merge_again_us: int | None = None
 
 
+@dataclass(eq=False)
 class Model(ABC):
-    """The defaults suit a model whose shards are a function of their live points, and whose
-    clusters each have a label and a centre."""
+    """A clustering algorithm as the pipeline runs it.
+
+    The defaults suit a model whose shards are a function of their live points, and whose clusters
+    each have a label and a centre.
+    """
 
     summary_type: ClassVar[type]
     state_type: ClassVar[type] = type(None)
@@ -117,11 +125,10 @@ class Model(ABC):
     # How its section is shown. Without one, its clusters are dots under the model's name.
     presentation: ClassVar[Presentation | None] = None
 
-    def __init__(self, metric: Metric, shards: int, seed: int, parameters: Json) -> None:
-        self.metric = metric
-        self.shards = shards
-        self.seed = seed
-        self.parameters = parameters
+    metric: Metric
+    shards: int
+    seed: int
+    parameters: Json  # What `check_settings` gave.
 
     @classmethod
     def why_unsuitable(cls, settings: Json, metric: Metric) -> str | None:
@@ -144,7 +151,7 @@ class Model(ABC):
     def new_shard(self, table: PointTable) -> ShardModel[Any]: ...
 
     def summarize(self, shard: Any, table: PointTable, subjects: Array) -> Any:
-        """`subjects` has the hash of each slot's subject, or 0 for none."""
+        """What the merger needs of a shard. `subjects` has each slot's subject's hash, or 0."""
         return shard.summarize()
 
     def apply(self, shard: Any, journal: Array, clocks_us: Array) -> None:
@@ -156,17 +163,18 @@ class Model(ABC):
         """Let event time pass."""
 
     def dump(self, shard: Any) -> Any:
-        """With `keeps_history`: what to checkpoint besides the points."""
+        """What a model that keeps history checkpoints besides the points."""
         return None
 
     def dump_points(self, shard: Any, slots: Array) -> Any:
-        """With `keeps_history`: what to checkpoint with these points."""
+        """What a model that keeps history checkpoints with these points."""
         return None
 
     def load(self, shard: Any, dumped: Any) -> None:
         """Take what `dump` gave, before any points."""
 
     def load_points(self, shard: Any, slots: Array, dumped: Any) -> None:
+        """Take restored points, with what `dump_points` gave for them."""
         shard.apply(slots)
 
     def observe_shard(self, shard: Any, index: int, metrics: Metrics) -> None:
@@ -214,15 +222,14 @@ class Model(ABC):
         return self.predict(section, self.metric, points)[0]
 
 
-# What `examples` and `min-subjects` need of a model whose parts have means.
-#
-# A part is a set of points that one shard summarises together: a micro-cluster or a k-means cell.
-
-
-USUAL_ID_BYTES = 40
-
-
 class MemberModel(Model):
+    """A model that can list typical members (`examples`), and hide what rests on few subjects
+    (`min-subjects`).
+
+    Both work on parts. A part is a set of points that one shard summarises by their mean: a
+    micro-cluster or a k-means cell.
+    """
+
     @property
     def examples(self) -> int:
         return int(self.parameters.get("examples", 0))
@@ -232,6 +239,7 @@ class MemberModel(Model):
         return int(self.parameters.get("min_subjects", 1))
 
     def propose(self, table: PointTable, slots: Array, parts: Array, means: Array) -> PartExamples:
+        """A shard's candidates for the examples of each part. `parts` has each slot's part."""
         vectors = cast(VectorStore, table.store).vectors
         return propose_examples(
             table, vectors, slots, parts, means, self.examples, self.half_life_us
@@ -240,7 +248,8 @@ class MemberModel(Model):
     def choose(
         self, proposed: Sequence[PartExamples | None], means: Array, clusters: Array, centers: Array
     ) -> list[list[str]]:
-        """`centers` are in the user's coordinates."""
+        """Each cluster's examples. `clusters` has each part's row of `centers`, which are in the
+        user's coordinates."""
         targets = self.metric.vectors(centers.reshape(-1, self.metric.dimensions))
         shards = cast(Sequence[PartExamples], proposed)
         return choose_examples(shards, means, clusters, targets, self.examples)
@@ -254,6 +263,7 @@ class MemberModel(Model):
         means: Array,
         clock_us: int | None = None,
     ) -> PartSubjects:
+        """The subjects that each of a shard's parts rests on."""
         # Subjects' hashes are odd. A point without one is its own, under an even number.
         owners = np.where(subjects[slots] != 0, subjects[slots], table.ranks[slots] << np.uint64(1))
         weights = np.ones(len(slots))

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from worker.config.option import setting
 from worker.config.values import Integer
 
-# The setting that k-center and k-means share.
-
 
 @dataclass(frozen=True)
 class KSetting:
+    """The setting that k-center and k-means share."""
+
     k: int = setting("Models", Integer(1, 1000), "20", "How many centres and means to find.")
-
-
-# The settings that say how much a snapshot tells of a cluster's members.
 
 
 @dataclass(frozen=True)
 class MemberSettings:
+    """The settings that say how much a snapshot tells of a cluster's members."""
+
     examples: int = setting(
         "Models", Integer(0, 50), "0", "How many typical members each hotspot and mean lists."
     )

@@ -1,4 +1,4 @@
-"""`shoal cluster --plot`. Its modules need matplotlib, which is an extra."""
+"""The picture of `shoal cluster --plot`. It imports matplotlib late, because that is an extra."""
 
 import importlib.util
 from pathlib import Path

@@ -21,7 +21,10 @@ _HASHES = 2**64
 
 
 class SampledPoints(NamedTuple):
-    """In the order of their ids' hashes. A trajectory is represented by its first vertex."""
+    """A sample's live points as columns, in the order of their ids' hashes.
+
+    A trajectory is represented by its first vertex.
+    """
 
     points: Array
     times_s: Array
@@ -38,6 +41,8 @@ class SampledPoints(NamedTuple):
 
 
 class Sample:
+    """Follows inserts, deletes and forgets, and keeps an even sample of what is live."""
+
     def __init__(self, metric: Metric, seed: int, window_s: float = math.inf) -> None:
         self.metric = metric
         self.seed = seed
@@ -59,10 +64,10 @@ class Sample:
                 self._shrink()
 
     def live(self) -> SampledPoints:
-        self._shrink()
-        ids = sorted(self._live)
+        """The sampled points that are live now."""
+        ids, limit = self._kept()
         data = b"".join(self._live[id_][0] for id_ in ids)
-        weight = _HASHES / (self._limit + 1)
+        weight = _HASHES / (limit + 1)
         if self.scale > 1 and ids:
             # A delete that found no point is likely for an insert in a part that was not added.
             weight = max(weight - self._unmatched_deletes / len(ids), weight / 10)
@@ -116,11 +121,14 @@ class Sample:
                 id_: row for id_, row in self._live.items() if not is_removed(id_, row[2])
             }
 
-    def _shrink(self) -> None:
-        """Drop the expired points, and then those with the highest hashes."""
+    def _kept(self) -> tuple[list[int], int]:
+        """The hashes that fit the sample, lowest first and none expired, and their limit."""
         oldest_us = self._clock_us - self._window_us
         ids = sorted(id_ for id_, row in self._live.items() if row[1] >= oldest_us)
-        if len(ids) > self._size:
-            self._limit = ids[self._size] - 1
-            self._forgotten_ids = {id_ for id_ in self._forgotten_ids if id_ <= self._limit}
-        self._live = {id_: self._live[id_] for id_ in ids[: self._size]}
+        limit = ids[self._size] - 1 if len(ids) > self._size else self._limit
+        return ids[: self._size], limit
+
+    def _shrink(self) -> None:
+        ids, self._limit = self._kept()
+        self._live = {id_: self._live[id_] for id_ in ids}
+        self._forgotten_ids = {id_ for id_ in self._forgotten_ids if id_ <= self._limit}

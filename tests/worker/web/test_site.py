@@ -7,7 +7,7 @@ import orjson
 import pytest
 
 from tests.worker.web import snapshots
-from worker.config.option import options_of
+from worker.cli.options import settings_of
 from worker.config.settings import Settings
 from worker.errors import ShoalError, UsageError
 from worker.operations.snapshots import NewestSnapshots
@@ -130,7 +130,7 @@ def test_the_policy_allows_no_host_but_that_of_the_tiles(serve, basemap, path, i
 )
 def test_a_basemap_that_is_no_tile_url_is_refused_without_being_shown(url):
     with pytest.raises(UsageError, match="basemap: it must be a URL such as") as raised:
-        options_of(Settings)["basemap"].parse(url)
+        settings_of(basemap=url)
     assert "s3cret" not in str(raised.value)
 
 

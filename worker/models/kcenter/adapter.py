@@ -1,4 +1,4 @@
-"""k-center in the worker."""
+"""k-center as a `Model`. Its clusters are named by the ids of their centres."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -75,12 +75,14 @@ class KCenterModel(Model):
         metrics.active_levels.labels(index).set(shard.active_levels)
 
     def merge(self, summaries: Sequence[KCenterSummary], last: MergeInput, work: Work) -> Answer:
-        cache = self._distances
-        metric = self.metric
-        return Answer(merge_kcenter(summaries, metric, work=work, cache=cache, **self.parameters))
+        merged = merge_kcenter(
+            summaries, self.metric, work=work, cache=self._distances, **self.parameters
+        )
+        return Answer(merged)
 
     def section(self, answer: KCenterAnswer, vectors: VectorFormat, most_bytes: int) -> Json:
-        """Short of room it leaves out the witnesses, and without centres the smallest clusters."""
+        """The centres and the proof of their radius. Short of room it leaves out the witnesses,
+        and without centres the smallest clusters."""
         columns = zip(answer.center_ids, answer.centers, answer.sizes, answer.radii, strict=True)
         clusters = [
             {"id": id_, **vectors.center(center), "size": size, "radius": float(radius)}
@@ -109,7 +111,8 @@ class KCenterModel(Model):
 
     @classmethod
     def predict(cls, section: Json, metric: Metric, points: Ragged) -> tuple[Array, Array]:
-        """If the section has outliers, a point beyond its radius has no label."""
+        """The id of each point's nearest centre, and its distance. If the section has outliers, a
+        point beyond its radius has no label."""
         if not (clusters := section["clusters"]):
             return super().predict(section, metric, points)
         centers = read_vectors(clusters, metric)

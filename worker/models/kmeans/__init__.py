@@ -7,7 +7,7 @@ from worker.models.settings import KSetting, MemberSettings
 
 @dataclass(frozen=True)
 class KMeansSettings(MemberSettings, KSetting):
-    pass
+    """k-means has only the settings that it shares with other models."""
 
 
 SETTINGS = KMeansSettings

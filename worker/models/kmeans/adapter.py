@@ -1,4 +1,4 @@
-"""k-means in the worker."""
+"""k-means as a `Model`: it adds examples and `min-subjects` to the algorithm's shard and merge."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,6 @@ from algorithms.model import Work
 from worker.models.kmeans import KMeansSettings
 from worker.models.model import (
     CLUSTER_BYTES,
-    USUAL_ID_BYTES,
     Answer,
     Json,
     MemberModel,
@@ -34,9 +33,13 @@ from worker.models.model import (
 )
 from worker.models.presentation import Presentation
 
+_USUAL_ID_BYTES = 40
+
 
 @dataclass(frozen=True, kw_only=True)
 class MeansSummary(KMeansSummary):
+    """A shard's cells, with what `examples` or `min-subjects` needs of each."""
+
     examples: PartExamples | None = None
     subjects: PartSubjects | None = None
 
@@ -116,7 +119,7 @@ class KMeansModel(MemberModel):
         return {"cost": float(answer.cost), **omitted, "clusters": clusters}
 
     def needed_bytes(self, vectors: VectorFormat) -> int:
-        cluster_bytes = vectors.center_bytes + CLUSTER_BYTES + self.examples * USUAL_ID_BYTES
+        cluster_bytes = vectors.center_bytes + CLUSTER_BYTES + self.examples * _USUAL_ID_BYTES
         return self.parameters["k"] * cluster_bytes
 
     def _sample(self, shard: KMeansShard, table: PointTable, counts: Array) -> tuple[Array, Array]:
