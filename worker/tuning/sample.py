@@ -15,7 +15,6 @@ from algorithms.core.hashing import derive_key, keyed_hashes
 from algorithms.core.metric import Metric
 from worker.events import DELETE, FORGET, INSERT, Events
 
-_MAX_POINTS = 50_000
 _MAX_NUMBERS = 4_000_000
 _HASHES = 2**64
 
@@ -43,14 +42,16 @@ class SampledPoints(NamedTuple):
 class Sample:
     """Follows inserts, deletes and forgets, and keeps an even sample of what is live."""
 
-    def __init__(self, metric: Metric, seed: int, window_s: float = math.inf) -> None:
+    def __init__(
+        self, metric: Metric, seed: int, window_s: float = math.inf, most_points: int = 50_000
+    ) -> None:
         self.metric = metric
         self.seed = seed
         self.scale = 1.0  # If only part of the stream is added: the whole's size over the part's.
         self._window_us = window_s * 1e6
         self._clock_us = -math.inf
         self._key = derive_key(str(seed).encode(), "sample")
-        self._size = min(_MAX_POINTS, _MAX_NUMBERS // metric.dimensions)
+        self._size = min(most_points, _MAX_NUMBERS // metric.dimensions)
         self._limit = _HASHES - 1
         self._live: dict[int, tuple[bytes, int, int, str]] = {}  # Point, time, subject and group.
         self._forgotten_ids: set[int] = set()

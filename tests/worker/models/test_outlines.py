@@ -48,9 +48,9 @@ def test_outlines_hold_the_earthquakes(earthquakes, shards, vectors):
 
 @pytest.mark.parametrize("most_discs", [10_000, 90])
 def test_outlines_hold_the_micro_clusters_that_are_left_out(earthquakes, monkeypatch, most_discs):
-    monkeypatch.setattr(adapter, "_USUAL_BYTES", 0)
-    monkeypatch.setattr(adapter, "_USUAL_VECTORS", 90)
-    monkeypatch.setattr(adapter, "_MOST_DISCS", most_discs)
+    monkeypatch.setattr(adapter, "USUAL_BYTES", 0)
+    monkeypatch.setattr(adapter, "USUAL_VECTORS", 90)
+    monkeypatch.setattr(adapter, "MOST_DISCS", most_discs)
     snapshot, _ = outlines_of(earthquakes, radius="80km")
     validate("snapshot", snapshot)
     hotspots = snapshot["denstream"]["clusters"]

@@ -8,7 +8,6 @@ import pytest
 from algorithms.core.arrays import Ragged
 from algorithms.core.metric import Metric
 from worker.events import DELETE, FORGET, INSERT, NULL_POINT, OUT_OF_BOUNDS, Events
-from worker.tuning import sample as sampling
 from worker.tuning.sample import Sample
 
 LINE = Metric("euclidean", 1)
@@ -66,29 +65,28 @@ def stream(seed):
 
 @pytest.mark.parametrize("size", [20, 1000])
 @pytest.mark.parametrize("seed", range(10))
-def test_it_holds_the_live_points_with_the_lowest_hashes(monkeypatch, seed, size):
+def test_it_holds_the_live_points_with_the_lowest_hashes(seed, size):
     rows = list(stream(seed))
     expected = sampled(replayed(rows)).points.tolist()
-    monkeypatch.setattr(sampling, "_MAX_POINTS", size)
-    found = sampled(rows).points.tolist()
+    found = sampled(rows, most_points=size).points.tolist()
 
     assert len(expected) == len(replayed(rows)) > 50
     assert found == expected[: len(found)]
     assert len(found) == len(expected) if size == 1000 else 5 <= len(found) <= size
 
 
-def test_it_estimates_the_count_and_is_steady_when_rows_are_added(monkeypatch):
-    monkeypatch.setattr(sampling, "_MAX_POINTS", 500)
+def test_it_estimates_the_count_and_is_steady_when_rows_are_added():
     rows = [(INSERT, f"p{number}", "", number) for number in range(10_100)]
-    before = sampled(rows[:10_000], 1000)
-    after = sampled(rows, 1000)
+    before = sampled(rows[:10_000], 1000, most_points=500)
+    after = sampled(rows, 1000, most_points=500)
 
     assert len(before.points) * before.weight == pytest.approx(10_000, rel=0.15)
     assert len(np.intersect1d(before.points, after.points)) >= 485
 
 
-def test_expired_points_leave_room_for_the_window(monkeypatch):
-    monkeypatch.setattr(sampling, "_MAX_POINTS", 100)
-    live = sampled([(INSERT, f"p{at}", "", at) for at in range(5000)], window_s=49.5)
+def test_expired_points_leave_room_for_the_window():
+    live = sampled(
+        [(INSERT, f"p{at}", "", at) for at in range(5000)], window_s=49.5, most_points=100
+    )
 
     assert (sorted(live.points[:, 0]), live.weight) == (list(range(4950, 5000)), 1)

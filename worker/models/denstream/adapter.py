@@ -1,4 +1,8 @@
-"""DenStream in the worker."""
+"""DenStream as a `Model`.
+
+To the algorithm's merge it adds what only a worker has: each hotspot's age, growth and changes,
+examples, and `min-subjects`. Its section lists every hotspot, and as many vectors as fit.
+"""
 
 import math
 from collections.abc import Sequence
@@ -53,23 +57,37 @@ from worker.models.model import (
 from worker.models.presentation import Presentation
 from worker.serialization import typed
 
-# DenStream's merge in the worker, which also follows hotspots over time.
+# A snapshot must have room for this many hotspots.
+_LEAST_HOTSPOTS = 1000
+# The most that a hotspot and a micro-cluster each take besides its centre and examples.
+_HOTSPOT_BYTES = 160
+_MICRO_BYTES = 90
+# Micro-clusters are listed until the section has this size, or this many vectors if that is more.
+USUAL_BYTES = 750_000
+USUAL_VECTORS = 1000
+# The discs that stand in for omitted micro-clusters in outlines.
+MOST_DISCS = 10_000
+_DISC_BYTES = 60
 
 
 @dataclass(frozen=True, kw_only=True)
 class HotspotSummary(DenStreamSummary):
+    """A shard's micro-clusters, with what `examples` or `min-subjects` needs of each."""
+
     examples: PartExamples | None = None
     subjects: PartSubjects | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class HotspotState(DenStreamLabels):
+    """What one merge stores for the next: the labels, and the hotspots' past."""
+
     history: History | None = None  # None before the first merge, and in format 1.
 
 
 @dataclass(frozen=True, kw_only=True)
 class HotspotAnswer(DenStreamAnswer):
-    """The lists have an entry for each of the `clusters`."""
+    """The hotspots with their past. Each list has an entry for each of the `clusters`."""
 
     first_seen_us: list[int | None]  # None while the stream has no clock.
     growth: list[float]
@@ -103,28 +121,15 @@ def follow_hotspots(
     return answer, state, [change._asdict() for change in changes]
 
 
-# DenStream's part of a snapshot. It lists every hotspot, and as many vectors as fit.
-
-
-# The most that each takes besides its centre and examples.
-HOTSPOT_BYTES = 160
-_MICRO_BYTES = 90
-# Micro-clusters are listed until the section has this size, or this many vectors if that is more.
-_USUAL_BYTES = 750_000
-_USUAL_VECTORS = 1000
-# The discs that stand in for omitted micro-clusters in outlines.
-_MOST_DISCS = 10_000
-_DISC_BYTES = 60
-
-
-def section_of(
+def _section_of(
     answer: HotspotAnswer, density: Density, vectors: VectorFormat, most_bytes: int
 ) -> Json:
-    """Leaves out the lightest micro-clusters first, and then the lightest hotspots' centres.
+    """DenStream's section of a snapshot, within `most_bytes`.
 
+    It leaves out the lightest micro-clusters first, and then the lightest hotspots' centres.
     Examples take at most half of the room that the hotspots leave.
     """
-    hotspots = answer.clusters[: most_bytes // HOTSPOT_BYTES]
+    hotspots = answer.clusters[: most_bytes // _HOTSPOT_BYTES]
     clusters: list[Json] = [
         {
             "label": hotspot.label,
@@ -136,17 +141,17 @@ def section_of(
             hotspots, answer.first_seen_us, answer.growth, strict=False
         )
     ]
-    spare_bytes = most_bytes - len(hotspots) * HOTSPOT_BYTES
+    spare_bytes = most_bytes - len(hotspots) * _HOTSPOT_BYTES
     spare_bytes -= list_examples(clusters, answer.examples, spare_bytes // 2)
     with_center = spare_bytes // max(1, vectors.center_bytes)
     spare_bytes -= len(hotspots) * vectors.center_bytes
     micro_bytes = vectors.center_bytes + _MICRO_BYTES
-    usual = max(_USUAL_BYTES // micro_bytes, _USUAL_VECTORS) - len(hotspots)
+    usual = max(USUAL_BYTES // micro_bytes, USUAL_VECTORS) - len(hotspots)
     weights = np.concatenate([np.zeros(0), *(hotspot.micro_weights for hotspot in hotspots)])
     micro_count = max(0, min(usual, spare_bytes // micro_bytes)) if vectors.name != "none" else 0
     disc_count = 0
     if micro_count < len(weights) and vectors.name != "none" and has_outlines(vectors.metric):
-        disc_count = max(_MOST_DISCS, len(hotspots))
+        disc_count = max(MOST_DISCS, len(hotspots))
         disc_count = max(0, min(disc_count, spare_bytes // 2 // _DISC_BYTES))
         micro_count = min(
             micro_count, max(0, spare_bytes - disc_count * _DISC_BYTES) // micro_bytes
@@ -187,14 +192,12 @@ def section_of(
 def _omitted_discs(
     hotspots: list[Hotspot], is_omitted: Array, metric: Metric, radius: float, most: int
 ) -> dict[int, list[list[float]]]:
+    """By hotspot, the discs that cover its omitted micro-clusters."""
     centers = np.concatenate([hotspot.micro_centers for hotspot in hotspots])
     radii = np.concatenate([hotspot.micro_radii for hotspot in hotspots])
     numbers = np.repeat(np.arange(len(hotspots)), [len(each.micro_radii) for each in hotspots])
     omitted = centers[is_omitted], radii[is_omitted], numbers[is_omitted]
     return covering_discs(*omitted, metric, radius, most)
-
-
-_LEAST_HOTSPOTS = 1000
 
 
 class DenStreamModel(MemberModel):
@@ -297,10 +300,10 @@ class DenStreamModel(MemberModel):
         return [Change("ended", at, [], each.weight, True)._asdict() for at, each in tracks.items()]
 
     def section(self, answer: HotspotAnswer, vectors: VectorFormat, most_bytes: int) -> Json:
-        return section_of(answer, self._density, vectors, most_bytes)
+        return _section_of(answer, self._density, vectors, most_bytes)
 
     def needed_bytes(self, vectors: VectorFormat) -> int:
-        return _LEAST_HOTSPOTS * HOTSPOT_BYTES
+        return _LEAST_HOTSPOTS * _HOTSPOT_BYTES
 
     @classmethod
     def predict(cls, section: Json, metric: Metric, points: Ragged) -> tuple[Array, Array]:
