@@ -32,15 +32,6 @@ def decode_array(kind: Any, fields: Any) -> Any:
     return array.reshape(shape)
 
 
-def encode(value: object) -> bytes:
-    return _ENCODER.encode(value)
-
-
-def decode(payload: bytes) -> Any:
-    """To dicts and lists, for `typed`."""
-    return msgspec.msgpack.decode(payload)
-
-
 def typed(value: Any, kind: type[Value]) -> Value:
     """Convert what was decoded without a type, such as a model's part of a record."""
     if isinstance(value, dict | list):
@@ -48,4 +39,5 @@ def typed(value: Any, kind: type[Value]) -> Value:
     return value
 
 
-_ENCODER = msgspec.msgpack.Encoder(enc_hook=encode_array)
+encode = msgspec.msgpack.Encoder(enc_hook=encode_array).encode
+decode = msgspec.msgpack.decode  # It gives dicts and lists, for `typed`.

@@ -204,8 +204,8 @@ def send(file: str, settings: Settings) -> int:
                     else:
                         sender.send_events(events, opened.metric, opened.has_times)
             finally:
-                sender.flush()
-                say(f"sent {sender.sent:,} events to {sender.topic}")
+                sender.producer.flush()
+                say(f"sent {sender.producer.sent:,} events to {sender.topic}")
     if settings.mapping().holds == "deletes":
         time.sleep(settings.clock_skew)  # Or they would beat the inserts that are sent next.
     return rows.exit_status()

@@ -87,7 +87,7 @@ def _narrate(sender: Sender, feed: SnapshotFeed, stop: threading.Event) -> None:
     deleted = ids[::_DELETED_EVERY]
     for id_ in deleted:
         delete(id_)
-    sender.flush()
+    sender.producer.flush()
     print(f"Sent {len(ids):,} earthquakes (U.S. Geological Survey) and {len(deleted)} deletes.\n")
     if not (before := _snapshot_after(len(ids) + len(deleted), feed, stop)):
         return
@@ -96,7 +96,7 @@ def _narrate(sender: Sender, feed: SnapshotFeed, stop: threading.Event) -> None:
     centre = max(before["kcenter"]["clusters"], key=lambda cluster: cluster["size"])["id"]
     print(f"\nNow a moderator deletes {centre}, the centre of the largest cluster.\n")
     delete(centre)
-    sender.flush()
+    sender.producer.flush()
     if not (after := _snapshot_after(len(ids) + len(deleted) + 1, feed, stop)):
         return
     print_snapshot({key: after[key] for key in after.keys() - {"denstream", "kmeans"}}, _ROWS)

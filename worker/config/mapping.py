@@ -11,7 +11,7 @@ from worker.errors import UsageError
 
 
 def box(text: str) -> tuple[float, float, float, float]:
-    """West may be greater than east, for a box across the antimeridian."""
+    """A bounding box. West may be greater than east, for one across the antimeridian."""
     try:
         west, south, east, north = map(float, text.split(","))
     except ValueError:
@@ -30,7 +30,10 @@ def _path(what: str) -> Any:
 
 @dataclass(frozen=True)
 class Mapping:
-    """Each field is a dotted path or a column's name. None stands for the usual name."""
+    """How the records of one topic or file become events.
+
+    Each `_field` is a dotted path or a column's name. None stands for the usual name.
+    """
 
     format: str = setting(
         "Fields", click.Choice(["json", "debezium"]), "json", "The shape of a record."

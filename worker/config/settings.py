@@ -12,29 +12,23 @@ from worker.config.option import setting
 from worker.config.values import CommaSeparated, Integer
 from worker.errors import UsageError
 
-# The URL template of a server of map tiles.
+METRICS = ("geo", "euclidean", "cosine", "hausdorff", "geo-hausdorff")
 
-
-_TEMPLATE = re.compile(r"(https?://(?:\{s\}\.)?[\w.-]+(?::\d{1,5})?)/[!-~]+", re.ASCII)
-_REQUIRED = {"z", "x", "y"}
-_OPTIONAL = {"s", "r"}
-_SUBDOMAINS = "abc"
+_TILE_TEMPLATE = re.compile(r"(https?://(?:\{s\}\.)?[\w.-]+(?::\d{1,5})?)/[!-~]+", re.ASCII)
 
 
 def tile_url(text: str) -> str:
-    """The error does not repeat the URL, which may hold an API key."""
+    """The URL template of a tile server. The error leaves it out, as it may hold an API key."""
     names = set(re.findall(r"\{(.*?)\}", text.replace("{-y}", "{y}")))
-    if not _TEMPLATE.fullmatch(text) or names - _OPTIONAL != _REQUIRED:
+    if not _TILE_TEMPLATE.fullmatch(text) or names - {"s", "r"} != {"z", "x", "y"}:
         raise ValueError("it must be a URL such as https://tiles.example.com/{z}/{x}/{y}.png")
     return text
 
 
 def tile_origins(template: str) -> list[str]:
+    """The origins that tiles come from. `{s}` stands for one of three subdomains."""
     origin = "/".join(template.split("/")[:3])
-    return sorted({origin.replace("{s}", subdomain) for subdomain in _SUBDOMAINS})
-
-
-# The settings that say how a saved file is read.
+    return sorted({origin.replace("{s}", subdomain) for subdomain in "abc"})
 
 
 def encoding(name: str) -> str:
@@ -47,8 +41,10 @@ def encoding(name: str) -> str:
 
 @dataclass(frozen=True)
 class FileSettings:
+    """The settings that say how a saved file is read."""
+
     columns: tuple[str, ...] | None = setting(
-        "Files", values.CommaSeparated(str), None, "The columns of a point, as in x,y or 1,5-11."
+        "Files", CommaSeparated(str), None, "The columns of a point, as in x,y or 1,5-11."
     )
     date_format: str | None = setting(
         "Files", str, None, "day-first, month-first, year-first, epoch, excel or as %d.%m.%y."
@@ -64,11 +60,10 @@ class FileSettings:
     )
 
 
-# The settings that say where Kafka is, and how Shoal's topics are set up.
+@dataclass(frozen=True, repr=False)  # The repr would hold secrets.
+class Settings:
+    """All settings of one command. Each field made by `setting` is also a flag and a variable."""
 
-
-@dataclass(frozen=True, repr=False)
-class KafkaSettings:
     bootstrap: str = setting("Kafka", str, "localhost:9092", "Brokers, comma-separated.")
     name: str = setting("Kafka", values.topic, "shoal", "Prefix of Shoal's topics and groups.")
     msk_region: str | None = setting(
@@ -76,7 +71,7 @@ class KafkaSettings:
     )
     replication: int | None = setting(
         "Worker",
-        values.Integer(1, 32),
+        Integer(1, 32),
         None,
         "Replicas of new topics. Without it, 3 or as many as the cluster is meant to have.",
     )
@@ -87,14 +82,8 @@ class KafkaSettings:
         "Deadline for a removed point to leave Shoal's topics, or none. "
         "Without it, 24h or the shortest that the broker can keep.",
     )
-    kafka: dict[str, str] = field(default_factory=dict)  # librdkafka's properties
+    kafka: dict[str, str] = field(default_factory=dict)  # librdkafka's properties.
 
-
-METRICS = ("geo", "euclidean", "cosine", "hausdorff", "geo-hausdorff")
-
-
-@dataclass(frozen=True, repr=False)  # The repr would hold secrets.
-class Settings(KafkaSettings):
     topics: tuple[str, ...] | None = setting(
         "Input", CommaSeparated(values.topic), None, "Input topics, comma-separated."
     )

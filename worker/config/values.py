@@ -11,9 +11,12 @@ _SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _METRES = {"": 1, "m": 1, "km": 1000}
 _QUANTITY = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?) ?([a-z]*)", re.ASCII)
 _LONGEST_DURATION_S = 1000 * 365 * 86400
+_UPWARDS = decimal.Context(prec=3, rounding=decimal.ROUND_CEILING)
 
 
 class Length(NamedTuple):
+    """A distance. It is in metres if it was given with a unit."""
+
     value: float
     has_unit: bool
 
@@ -22,7 +25,7 @@ class Length(NamedTuple):
 
 
 def duration(text: str) -> float:
-    """In seconds."""
+    """A duration such as 90s or 2h, in seconds."""
     match = _QUANTITY.fullmatch(text.lower())
     if not match or match[2] not in _SECONDS or text.endswith("M"):  # Some write months so.
         raise ValueError(f"{text!r} is not a duration such as 90s, 2h or 7d")
@@ -33,7 +36,7 @@ def duration(text: str) -> float:
 
 
 def duration_or_none(text: str) -> float:
-    """`none` is infinity."""
+    """A duration longer than 0, in seconds. `none` is infinity."""
     if text.lower() == "none":
         return math.inf
     if (seconds := duration(text)) == 0:
@@ -100,13 +103,8 @@ def spell_length(metres: float) -> str:
     return f"{metres / 1000:.12g}km" if metres >= 1000 else f"{metres:.12g}m"
 
 
-# Formats upper bounds for display. They are rounded up, so that they are still bounds.
-
-
-_UPWARDS = decimal.Context(prec=3, rounding=decimal.ROUND_CEILING)
-
-
 def bound(value: float) -> str:
+    """An upper bound as text. It is rounded up, so that it is still a bound."""
     return f"{float(_UPWARDS.create_decimal(repr(float(value)))):,g}"
 
 

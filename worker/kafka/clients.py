@@ -1,4 +1,7 @@
-"""Kafka clients, with the user's properties on top of ours."""
+"""Makes the Kafka clients, with the user's properties on top of Shoal's defaults.
+
+The few properties on which Shoal's guarantees rest cannot be set by the user.
+"""
 
 import logging
 import re
@@ -16,79 +19,6 @@ from worker.config.settings import Settings
 from worker.errors import UsageError
 from worker.kafka.errors import cause_of
 from worker.kafka.names import KafkaNames
-
-# Signing in to Amazon MSK with IAM. The token is a request, signed with AWS credentials.
-
-
-def iam_properties(region: str) -> dict[str, Any]:
-    """Client properties. The credentials are found as by any AWS SDK."""
-    try:
-        from aws_msk_iam_sasl_signer.MSKAuthTokenProvider import generate_auth_token
-    except ImportError:
-        raise UsageError("msk-region needs an extra: pip install 'shoal[msk]'") from None
-
-    def token(_config: str | None) -> tuple[str, float]:
-        text, expiry_ms = generate_auth_token(region)
-        return text, expiry_ms / 1000
-
-    try:
-        token(None)  # Inside a client, a failure would show only as a timeout.
-    except Exception as error:  # The signer has no error class, and trips over missing credentials.
-        raise UsageError(
-            f"msk-region: found no usable AWS credentials ({type(error).__name__})"
-        ) from None
-    return {"security.protocol": "SASL_SSL", "sasl.mechanism": "OAUTHBEARER", "oauth_cb": token}
-
-
-# A long-lived consumer that is replaced when it has no broker left to ask.
-#
-# A cluster whose last broker is shutting down lists no brokers. A client that hears this drops all
-# that it knows, the bootstrap ones too, and at times never looks for them again. It reports no
-# error (confluentinc/librdkafka#5301), but its statistics show it. Clients that wait for answers
-# need no such check, and are replaced when one does not come.
-
-
-_REPORT_EVERY_MS = 2000
-_REPORTS_TO_BE_SURE = 2  # A client that does start over also has none, for a moment.
-
-
-class ReconnectingConsumer:
-    """`make` takes further properties. The consumer must be polled for its reports to arrive."""
-
-    def __init__(self, make: Callable[[dict[str, Any]], Consumer]) -> None:
-        self._make = make
-        self._connect()
-
-    def reconnect_if_needed(self) -> bool:
-        """True if it was replaced. The new one has no subscription and no assignment."""
-        if self._reports.without_brokers < _REPORTS_TO_BE_SURE:
-            return False
-        logs.warn("a Kafka client has lost all its brokers, and is replaced")
-        self.reconnect()
-        return True
-
-    def reconnect(self) -> None:
-        self.client.close()
-        self._connect()
-
-    def close(self) -> None:
-        self.client.close()
-
-    def _connect(self) -> None:
-        self._reports = _Reports()
-        self.client = self._make(
-            {"statistics.interval.ms": _REPORT_EVERY_MS, "stats_cb": self._reports.note}
-        )
-
-
-class _Reports:
-    without_brokers = 0  # In a row.
-
-    def note(self, report: str) -> None:
-        sources = {broker["source"] for broker in orjson.loads(report)["brokers"].values()}
-        has_brokers = bool(sources & {"configured", "learned"})
-        self.without_brokers = 0 if has_brokers else self.without_brokers + 1
-
 
 _COMMON = {
     "client.id": "shoal",
@@ -112,8 +42,6 @@ _CONSUMER = {
     "fetch.max.bytes": 16_000_000,
 }
 
-_FENCE_TIMEOUT_S = 30
-
 _GUARANTEED = {
     "auto.offset.reset": "error",
     "enable.auto.commit": False,
@@ -126,15 +54,63 @@ _RESERVED = {
     *("acks", "enable.idempotence", "group.id", "isolation.level", "transactional.id"),
 }
 
+_FENCE_TIMEOUT_S = 30
+_REPORT_EVERY_MS = 2000
+_REPORTS_TO_BE_SURE = 2  # A client that does start over also has no brokers, for a moment.
+
+
+class ReconnectingConsumer:
+    """A long-lived consumer that is replaced when it has no broker left to ask.
+
+    A cluster whose last broker is shutting down lists no brokers. A client that hears this drops
+    all that it knows, the bootstrap ones too, and at times never looks for them again. It reports
+    no error (confluentinc/librdkafka#5301), but its statistics show it, as long as it is polled.
+    Clients that wait for answers need no such check, and are replaced when one does not come.
+
+    `make` builds a consumer with further properties.
+    """
+
+    def __init__(self, make: Callable[[dict[str, Any]], Consumer]) -> None:
+        self._make = make
+        self._connect()
+
+    def reconnect_if_needed(self) -> bool:
+        """Return True if it was replaced. The new one has no subscription and no assignment."""
+        if self._reports_without_brokers < _REPORTS_TO_BE_SURE:
+            return False
+        logs.warn("a Kafka client has lost all its brokers, and is replaced")
+        self.reconnect()
+        return True
+
+    def reconnect(self) -> None:
+        self.client.close()
+        self._connect()
+
+    def close(self) -> None:
+        self.client.close()
+
+    def _connect(self) -> None:
+        self._reports_without_brokers = 0  # In a row.
+        self.client = self._make(
+            {"statistics.interval.ms": _REPORT_EVERY_MS, "stats_cb": self._on_report}
+        )
+
+    def _on_report(self, report: str) -> None:
+        sources = {broker["source"] for broker in orjson.loads(report)["brokers"].values()}
+        has_brokers = bool(sources & {"configured", "learned"})
+        self._reports_without_brokers = 0 if has_brokers else self._reports_without_brokers + 1
+
 
 class Clients:
+    """The factory of one Shoal's clients. It keeps their last error, to explain a timeout."""
+
     def __init__(self, settings: Settings) -> None:
         if reserved := _RESERVED & settings.kafka.keys():
             raise UsageError(f"the Kafka property {min(reserved)} is Shoal's own to set")
         self.names = KafkaNames(settings.name)
         self.bootstrap = settings.bootstrap
         self.last_error: str | None = None
-        sign_in = iam_properties(settings.msk_region) if settings.msk_region else {}
+        sign_in = _iam_properties(settings.msk_region) if settings.msk_region else {}
         self._users = {"bootstrap.servers": settings.bootstrap} | sign_in | settings.kafka
 
     def admin(self) -> AdminClient:
@@ -191,3 +167,26 @@ class Clients:
     def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self.last_error = error.str()
+
+
+def _iam_properties(region: str) -> dict[str, Any]:
+    """The properties that sign in to Amazon MSK with IAM.
+
+    The token is a request that is signed with AWS credentials, which are found as by any AWS SDK.
+    """
+    try:
+        from aws_msk_iam_sasl_signer.MSKAuthTokenProvider import generate_auth_token
+    except ImportError:
+        raise UsageError("msk-region needs an extra: pip install 'shoal[msk]'") from None
+
+    def token(_config: str | None) -> tuple[str, float]:
+        text, expiry_ms = generate_auth_token(region)
+        return text, expiry_ms / 1000
+
+    try:
+        token(None)  # Inside a client, a failure would show only as a timeout.
+    except Exception as error:  # The signer has no error class, and trips over missing credentials.
+        raise UsageError(
+            f"msk-region: found no usable AWS credentials ({type(error).__name__})"
+        ) from None
+    return {"security.protocol": "SASL_SSL", "sasl.mechanism": "OAUTHBEARER", "oauth_cb": token}

@@ -1,4 +1,4 @@
-"""What to do when Kafka fails: try again, or end with one clear line."""
+"""What to do when Kafka fails or is not ready: wait, try again, or end with one clear line."""
 
 import math
 import time
@@ -22,7 +22,7 @@ _UNAUTHORIZED = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
 # How a cluster answers an admin request that it does not allow, or does not have.
-_REFUSALS = _UNAUTHORIZED | {
+REFUSALS = _UNAUTHORIZED | {
     KafkaError.INVALID_CONFIG,
     KafkaError.INVALID_PARTITIONS,
     KafkaError.INVALID_REPLICATION_FACTOR,
@@ -39,12 +39,19 @@ _PERMANENT = _UNAUTHORIZED | {
 
 
 def cause_of(error: KafkaException | KafkaError) -> str:
+    """The error's text, on one line."""
     reason = error.args[0] if isinstance(error, KafkaException) else error
     return " ".join((reason.str() if isinstance(reason, KafkaError) else str(reason)).split())
 
 
+def timed_out(cause: str) -> KafkaException:
+    """The error for a wait of our own that took too long. Callers treat it like the client's."""
+    return KafkaException(KafkaError(KafkaError._TIMED_OUT, cause))
+
+
 def is_refusal(error: KafkaException) -> bool:
-    return error.args[0].code() in _REFUSALS
+    """Whether the cluster does not allow the request, or does not have it."""
+    return error.args[0].code() in REFUSALS
 
 
 def refusal_of(call: Callable[[], object]) -> str | None:
@@ -66,6 +73,16 @@ def log_or_raise(error: KafkaException | KafkaError, doing: str) -> None:
     logs.warn(f"{doing} failed, and will be tried again", cause=cause_of(reason))
 
 
+def poll_until(
+    ask: Callable[[], Answer], timeout_s: float = TIMEOUT_S, every_s: float = 0.05
+) -> Answer:
+    """Block to ask until the answer is true or the time is up, and return the last answer."""
+    deadline = time.monotonic() + timeout_s
+    while not (answer := ask()) and time.monotonic() < deadline:
+        time.sleep(every_s)
+    return answer
+
+
 def with_retries(call: Callable[[], Answer]) -> Answer:
     """Block to try again for a while: a topic that another worker just made has no leader yet."""
     deadline = math.inf
@@ -77,6 +94,16 @@ def with_retries(call: Callable[[], Answer]) -> Answer:
             if error.args[0].code() in _PERMANENT or time.monotonic() > deadline:
                 raise
         time.sleep(0.2)
+
+
+@contextmanager
+def suppressed(*codes: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for the Kafka errors that have these codes."""
+    try:
+        yield
+    except KafkaException as error:
+        if error.args[0].code() not in codes:
+            raise
 
 
 @contextmanager

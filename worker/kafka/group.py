@@ -20,13 +20,13 @@ from worker.kafka.clients import Clients
 from worker.kafka.errors import TIMEOUT_S, log_or_raise
 from worker.kafka.names import Partition
 
-# The thread stops polling, and so leaves the group, while the loop has been stuck for this long.
-_STUCK_AFTER_S = 60
 _POLL_S = 0.1
 _LEAVE_S = 2
 
 
 class _Generation(NamedTuple):
+    """What the member has after a rebalance."""
+
     assignment: dict[Partition, int]
     epoch: int
     # Taken only at an assignment: an expelled member's is blank, which the broker does not check.
@@ -34,13 +34,19 @@ class _Generation(NamedTuple):
 
 
 class GroupMember:
-    """`assignment` and `epoch` change only in `poll`."""
+    """A worker's place in one consumer group. `assignment` and `epoch` change only in `poll`.
 
-    def __init__(self, clients: Clients, group: str, topics: Sequence[str]) -> None:
+    It leaves the group while `poll` has not been called for `stuck_after_s`.
+    """
+
+    def __init__(
+        self, clients: Clients, group: str, topics: Sequence[str], stuck_after_s: float = 60
+    ) -> None:
         # Each partition with the epoch in which it was given to us. The epoch rises with each gain.
         self.assignment: dict[Partition, int] = {}
         self.epoch = 0
         self._group = group
+        self._stuck_after_s = stuck_after_s
         self._topics = list(topics)
         self._newest = _Generation({}, 0, None)  # The thread replaces it, and never changes it.
         self._polled_at = time.monotonic()
@@ -73,7 +79,7 @@ class GroupMember:
         with closing(self._consumer):
             self._subscribe()
             while not self._stop.is_set():
-                if time.monotonic() - self._polled_at > _STUCK_AFTER_S:
+                if time.monotonic() - self._polled_at > self._stuck_after_s:
                     self._stop.wait(_POLL_S)
                 else:
                     self._serve()
@@ -86,7 +92,7 @@ class GroupMember:
         )
 
     def _unsubscribe(self) -> None:
-        """Closing alone would leave a static member in the group until its session ends."""
+        """Leave the group. Closing alone keeps a static member in it until its session ends."""
         client = self._consumer.client
         deadline = time.monotonic() + _LEAVE_S
         client.unsubscribe()

@@ -10,6 +10,8 @@ class Partition(NamedTuple):
 
 
 class KafkaNames:
+    """The names of topics, groups and transactions. All begin with the setting `name`."""
+
     def __init__(self, name: str) -> None:
         self.prefix = name
         self.snapshots = f"{name}.snapshots"

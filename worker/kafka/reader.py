@@ -1,4 +1,7 @@
-"""Reading logs from offsets of our choosing, apart from any group."""
+"""Reading logs from offsets of our choosing, apart from any consumer group.
+
+The worker's loop polls a `LogReader`, and never blocks. Commands use the functions that do.
+"""
 
 import time
 from collections import deque
@@ -7,15 +10,16 @@ from contextlib import closing
 from itertools import takewhile
 from typing import NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, Message, TopicPartition
 
 from worker.kafka.admin import Watermarks
 from worker.kafka.background import Result, Steps
 from worker.kafka.clients import Clients
-from worker.kafka.errors import TIMEOUT_S, log_or_raise
+from worker.kafka.errors import TIMEOUT_S, log_or_raise, poll_until, timed_out
 from worker.kafka.names import Partition
 
 _RECORDS_IN_POLL = 32
+_SILENCE_S = 3 * TIMEOUT_S  # A read that blocks gives up when nothing arrives for this long.
 
 
 class OffsetOutOfRangeError(Exception):
@@ -85,7 +89,11 @@ class LogReader:
     def poll(self, wait_s: float = 0) -> bool:
         """Hand a bounded number of records to their cursors. True if there were any."""
         if self._consumer.reconnect_if_needed():
-            self._read_again()
+            for partition, each in self._cursors.items():
+                each.inbox.clear()
+                self._consumer.client.incremental_assign(
+                    [TopicPartition(*partition, each.position)]
+                )
         messages = self._consumer.client.consume(_RECORDS_IN_POLL, 0)
         if not messages and wait_s:
             messages = self._consumer.client.consume(1, wait_s)
@@ -98,11 +106,6 @@ class LogReader:
 
     def close(self) -> None:
         self._consumer.close()
-
-    def _read_again(self) -> None:
-        for partition, cursor in self._cursors.items():
-            cursor.inbox.clear()
-            self._consumer.client.incremental_assign([TopicPartition(*partition, cursor.position)])
 
 
 def partition_of_message(message: Message) -> Partition:
@@ -128,17 +131,25 @@ def read_range(clients: Clients, partition: Partition, offsets: Watermarks) -> I
     if offsets.start >= offsets.end:
         return
     with closing(LogReader(clients)) as reader:
-        cursor = reader.open(partition, offsets.start)
-        heard_at = time.monotonic()
-        while cursor.position < offsets.end:
-            if reader.poll(wait_s=0.1):
-                heard_at = time.monotonic()
-            elif time.monotonic() - heard_at > 3 * TIMEOUT_S:
-                raise _interrupted(f"{partition.topic} gives no records")
-            try:
-                yield from (record for record in cursor.records() if record.offset < offsets.end)
-            except OffsetOutOfRangeError:
-                raise _interrupted(f"{partition.topic} was trimmed while it was read") from None
+        try:
+            for record in poll_range(reader, partition, offsets):
+                if record is not None:
+                    yield record
+                elif not poll_until(lambda: reader.poll(wait_s=0.1), _SILENCE_S, every_s=0):
+                    raise timed_out(f"{partition.topic} gives no records")
+        except OffsetOutOfRangeError:
+            raise timed_out(f"{partition.topic} was trimmed while it was read") from None
+
+
+def follow_log(
+    clients: Clients, partition: Partition, position: int, until: Callable[[], bool]
+) -> Iterator[Iterator[Record]]:
+    """Block to yield the records of one poll after another. A poll may bring none."""
+    with closing(LogReader(clients)) as reader:
+        cursor = reader.open(partition, position)
+        while not until():
+            reader.poll(wait_s=0.2)
+            yield cursor.records()
 
 
 def run_steps(
@@ -154,9 +165,5 @@ def run_steps(
         on_step()
         if reader.has_unread or not reader.positions() or reader.poll(wait_s=0.02):
             heard_at = time.monotonic()
-        elif time.monotonic() - heard_at > 3 * TIMEOUT_S:
-            raise _interrupted("the broker gives no records")
-
-
-def _interrupted(cause: str) -> KafkaException:
-    return KafkaException(KafkaError(KafkaError._TIMED_OUT, cause))
+        elif time.monotonic() - heard_at > _SILENCE_S:
+            raise timed_out("the broker gives no records")

@@ -1,4 +1,9 @@
-"""All writing by the worker: records and offsets go together, or not at all."""
+"""Writing to Kafka.
+
+A worker writes only in transactions, so that records and offsets go together or not at all. The
+brokers' answers to them set its clock, and the size of the next ones. Commands write with a
+`BlockingProducer`.
+"""
 
 import math
 import time
@@ -118,7 +123,7 @@ class ByteBudget:
 
 
 class TransactionalProducer:
-    """It commits transactions, and sets `clock` and `budget` by what the brokers answer."""
+    """Commits a worker's transactions, and sets `clock` and `budget` by the brokers' answers."""
 
     def __init__(
         self,
@@ -135,9 +140,7 @@ class TransactionalProducer:
         self._message_bytes = record_bytes + 100_000
         self._id = ""
         self._producer: Producer | None = None
-        self._throttle_s = (
-            0.0  # The sum of the delays that brokers imposed on the last transaction.
-        )
+        self._throttle_s = 0.0  # All delays that brokers imposed on the last transaction.
         self._ended_at = -math.inf
         self._failures: dict[GroupMember | None, int] = {}  # Since each last committed records.
 
@@ -176,7 +179,7 @@ class TransactionalProducer:
         return True
 
     def _wait_out_throttle(self) -> None:
-        """A broker ignores a throttled client for a while. No transaction should be open then."""
+        """Sleep while a broker ignores this throttled client, so that no transaction is open."""
         resume_at = self._ended_at + min(self._throttle_s, _QUOTA_WINDOW_S)
         self._throttle_s = 0
         if (wait_s := resume_at - time.monotonic()) > 0:
@@ -235,7 +238,7 @@ class TransactionalProducer:
         return self._producer
 
     def _drop_producer(self) -> None:
-        """It may hang or have lost its brokers, so another client aborts its transaction."""
+        """Let another client abort the transaction: this one may hang, or have lost its brokers."""
         self._producer = None
         on_own_thread(partial(self._clients.fence, self._id))
 
@@ -248,7 +251,7 @@ class TransactionalProducer:
 
 
 def _produce(producer: Producer, transaction: Transaction, clock: BrokerClock) -> Written:
-    """The result fills as records are delivered. Only a partition's first has a callback."""
+    """Send the records. The result fills as each partition's first record is delivered."""
     written: Written = {}
     sent_at = clock.monotonic()
     now_ms = round(clock.time() * 1000)  # For a topic that keeps its producers' timestamps.
@@ -275,13 +278,14 @@ def _produce(producer: Producer, transaction: Transaction, clock: BrokerClock) -
     return written
 
 
-# A producer for commands, which may block.
-
-
 class BlockingProducer:
-    """It waits for room in its queue, and raises KafkaException once a record has failed."""
+    """A producer for commands, which may block.
+
+    It waits for room in its queue, and raises KafkaException once a record has failed.
+    """
 
     def __init__(self, clients: Clients, properties: dict[str, Any]) -> None:
+        self.sent = 0  # Records. The broker has them after `flush`.
         self.last_delivered: Message | None = None  # Only without `delivery.report.only.error`.
         self._failure: KafkaError | None = None
         reports = {"delivery.report.only.error": True, "on_delivery": self._on_delivery}
@@ -290,10 +294,12 @@ class BlockingProducer:
     def send(self, topic: str, value: bytes, key: bytes | None = None, **options: Any) -> None:
         while True:
             try:
-                return self.client.produce(topic, value, key, **options)
+                self.client.produce(topic, value, key, **options)
+                break
             except BufferError:
                 self.client.poll(0.02)
                 self._require_no_failure()
+        self.sent += 1
 
     def flush(self) -> None:
         """Block until the broker has all that was sent."""

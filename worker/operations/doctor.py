@@ -15,8 +15,7 @@ from worker.kafka.clients import Clients
 from worker.kafka.errors import TIMEOUT_S, cause_of, is_refusal, with_retries
 from worker.operations import provision, stored_settings
 from worker.operations.mapping_check import check_mapping
-from worker.operations.provision import Plans, TopicSetup
-from worker.operations.topics import Config, TopicPlan
+from worker.operations.topics import Config, Plans, TopicPlan, TopicSetup
 from worker.pipeline.config import stream_metric
 from worker.pipeline.snapshot import most_snapshot_bytes
 
@@ -28,6 +27,8 @@ _USUAL_SNAPSHOT_BYTES = 8_000_000
 
 
 class CheckResult(NamedTuple):
+    """One line of the report."""
+
     status: str
     check: str
     text: str
@@ -35,12 +36,14 @@ class CheckResult(NamedTuple):
 
 
 class Doctor:
+    """Runs the checks in order. Later ones use what earlier ones found, or are left out."""
+
     def __init__(self, settings: Settings, clients: Clients, admin: Admin) -> None:
         self._settings = settings
         self._clients = clients
         self._admin = admin
         self._names = clients.names
-        self._snapshot_bytes = 0
+        self._snapshot_bytes = 0  # It stays 0 unless a worker's settings are given and are right.
         self._shards = settings.shards
         self._planned: tuple[TopicSetup, Plans] | None = None
 
@@ -130,7 +133,9 @@ class Doctor:
             yield CheckResult(OK, "own topics", text if new else "all are set up")
 
     def _check_topic(self, plan: TopicPlan) -> Iterator[CheckResult]:
-        commands = (self._command_for(plan),) if plan.exists and _unmet(plan) else ()
+        commands = (
+            (self._command_for(plan),) if plan.exists and plan.spec.unmet(plan.config) else ()
+        )
         if faults := plan.faults():
             yield CheckResult(FAULT, "own topics", "; ".join(faults), commands)
         if not (found := self._admin.describe(plan.topic)):
@@ -149,7 +154,9 @@ class Doctor:
         """Kafka's own command that sets the topic up."""
         server = f"--bootstrap-server {self._settings.bootstrap}"
         if plan.exists:
-            pairs = ",".join(f"{key}={value}" for key, value in _unmet(plan).items())
+            pairs = ",".join(
+                f"{key}={value}" for key, value in plan.spec.unmet(plan.config).items()
+            )
             return f"kafka-configs.sh {server} --alter --topic {plan.topic} --add-config {pairs}"
         return (
             f"kafka-topics.sh {server} --create --topic {plan.topic} "
@@ -210,7 +217,7 @@ class Doctor:
                     NOTE, topic, "how long it keeps data needs the right DESCRIBE_CONFIGS"
                 )
             else:
-                keeps = describe_retention(self._admin.topic_config(topic))
+                keeps = _describe_retention(self._admin.topic_config(topic))
                 text = f"{found.partitions} partition(s); keeps records {keeps}; yours to erase"
                 yield CheckResult(NOTE, topic, text)
                 retentions.add(keeps)
@@ -219,13 +226,7 @@ class Doctor:
             yield CheckResult(NOTE, "input", f"{text}, and come back in a reset")
 
 
-def _unmet(plan: TopicPlan) -> Config:
-    """The wanted configs that the topic would still lack after the plan is applied."""
-    wanted = plan.spec.required | plan.spec.preferred
-    return {key: value for key, value in wanted.items() if plan.spec.needs(key, plan.config)}
-
-
-def describe_retention(config: Config) -> str:
+def _describe_retention(config: Config) -> str:
     def duration(key: str) -> str:
         return spell_duration(int(config[key]) / 1000) if key in config else "an unreported time"
 

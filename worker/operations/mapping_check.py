@@ -41,6 +41,8 @@ KeyAndValue = tuple[bytes | None, bytes | None]
 
 
 class _Sampled(NamedTuple):
+    """One sampled record, and what the mapping made of it."""
+
     fields: Record  # Empty for a tombstone, or a record that does not parse.
     key: Record  # Empty unless the key has fields.
     has_schema: bool
@@ -205,14 +207,14 @@ def _decoded(
 
 
 def _without_vectors(value: Any, depth: int = 8) -> Any:
-    """The check needs names only, and thousands of long vectors would take much memory."""
+    """A record with its lists cut short. The check needs only names, and vectors take memory."""
     if isinstance(value, dict) and depth:
         return {name: _without_vectors(each, depth - 1) for name, each in value.items()}
     return value[:16] if isinstance(value, list) else value
 
 
 def _absent_target(mapping: Mapping, records: list[_Sampled]) -> str | None:
-    """A topic of removals often inherits fields that it has no use for. One target is enough."""
+    """A topic of removals in which no record names a point or a subject. One target is enough."""
     removals = [each for each in records if each.fields]
     named = [each for each in mapping.named_fields() if each[0] in ("id-field", "subject-field")]
     if named and all(_is_absent(setting, path, removals, records) for setting, path in named):
@@ -260,7 +262,7 @@ def _has(fields: Record, path: str) -> bool:
 
 
 def _encoded_ids(decoder: RecordDecoder, mapping: Mapping, records: list[_Sampled]) -> str | None:
-    """Base64 has no padding for numbers of 3 or 6 bytes, so it takes many ids to recognize it."""
+    """Decimal ids that came as base64. It takes many to tell, as some have no padding."""
     if mapping.format != "debezium":
         return None
     inserts = [each.fields for each in records if each.is_insert and not each.has_schema]
@@ -278,7 +280,7 @@ def _encoded_ids(decoder: RecordDecoder, mapping: Mapping, records: list[_Sample
 
 
 def _nearly_all_rejected(mapping: Mapping, stretches: list[list[_Sampled]]) -> str | None:
-    """One stretch that is read well shows that the mapping fits, and that the rest is bad input."""
+    """The usual cause, if most records are rejected and no stretch shows that the mapping fits."""
     counts: Counter[str] = Counter()
     for stretch in stretches:
         found = [each.reject_reason for each in stretch if each.reject_reason]
@@ -325,9 +327,8 @@ def _binary_keys(decoder: RecordDecoder, records: list[_Sampled]) -> str | None:
         return False
 
     binary = [is_binary(each.raw_key, each.id) for each in records if each.raw_key]
-    if any(each.needs_key for each in records) and 4 * sum(binary) >= len(
-        binary
-    ):  # A few may be junk.
+    # A few binary keys may be junk.
+    if any(each.needs_key for each in records) and 4 * sum(binary) >= len(binary):
         return (
             "some records, such as tombstones, have their id only in the key, and the keys are "
             "binary: write them as text, or set schema-registry if they have a schema"
@@ -338,7 +339,7 @@ def _binary_keys(decoder: RecordDecoder, records: list[_Sampled]) -> str | None:
 def _keys_of_other_subjects(
     decoder: RecordDecoder, mapping: Mapping, records: list[_Sampled]
 ) -> str | None:
-    """A tombstone's key is taken for the subject, which is wrong if it is a row's own number."""
+    """Keys that are a row's own number, where a tombstone's key is taken for the subject."""
     for each in records if mapping.remove_on == "delete" and not decoder.paths.id else ():
         with suppress(DecodeError):
             subject = id_text(value_at(each.fields, decoder.paths.subject or ""))

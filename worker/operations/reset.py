@@ -116,7 +116,7 @@ def plan_reset(
 
 
 def reset(clients: Clients, admin: Admin, plan: ResetPlan) -> None:
-    """Safe to run again after a crash. Until it has finished, no worker starts."""
+    """Drop the state. It is safe to run again after a crash, and until it ends no worker starts."""
     names = clients.names
     require_stopped(clients, admin)
     _require_rights(clients, admin)
@@ -151,7 +151,7 @@ def _store_survey(clients: Clients, admin: Admin, plan: ResetPlan) -> Reread:
 
 
 def _require_rights(clients: Clients, admin: Admin) -> None:
-    """Checked first, because a reset that stops halfway keeps workers from starting."""
+    """Check the rights first, because a reset that stops halfway keeps workers from starting."""
     names = clients.names
     described = {topic: admin.describe(topic) for topic in (*names.state, names.snapshots)}
     rights = {topic: found.rights for topic, found in described.items() if found}
@@ -190,7 +190,7 @@ def _read_input(
 def _reread_without_state(
     clients: Clients, admin: Admin, stored: StoredConfig, ends: dict[int, int]
 ) -> Reread:
-    """When the shards cannot be read, the last snapshot still tells what had expired."""
+    """What to hand on when the shards cannot be read. The last snapshot tells what had expired."""
     reread = Reread(below=ends)
     newest = newest_snapshot(clients, admin)
     event_time = newest and newest.value and orjson.loads(newest.value)["event_time"]
@@ -232,7 +232,7 @@ def _ends(admin: Admin, topics: Iterable[str]) -> dict[int, int]:
 def _first_merger_state(
     clients: Clients, admin: Admin, stored: StoredConfig, last: MergerState
 ) -> MergerState:
-    """Only what must never go back: the sequence, the unused labels and the offsets reached."""
+    """The merger's next state: the sequence, the unused labels and the offsets never go back."""
     reached = _ends(admin, [*(stored.inputs or ()), clients.names.requests])
     same = {source_of(*partition) for partition in _same_inputs(admin, stored)}
     same |= _ends(admin, [clients.names.requests]).keys()
@@ -245,6 +245,7 @@ def _first_merger_state(
 
 
 def _last_merger_state(clients: Clients, admin: Admin, stored: StoredConfig) -> MergerState:
+    """The merger's newest state, or as much of it as the snapshots tell."""
     first = stored.first_merger_state
     with suppress(ShoalError):  # Damaged state is one reason to reset.
         if admin.partitions([clients.names.merges]):

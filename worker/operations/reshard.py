@@ -19,86 +19,19 @@ from worker.kafka.errors import refusal_of, with_retries
 from worker.kafka.names import KafkaNames, Partition
 from worker.kafka.transactions import BlockingProducer
 from worker.operations.stored_state import Report, read_shards, require_stopped
-from worker.operations.topics import ClusterDefaults, TopicPlanner, TopicSpec
+from worker.operations.topics import TopicPlanner, TopicSpec
 from worker.pipeline.checkpoint import CheckpointPart, numbered, repartition
 from worker.storage.codec import pack
 from worker.storage.config_log import ConfigRecord, Reshard, StoredConfig, append, read_config
 from worker.storage.log import read_merger_state, read_values
 
-# The topics of a reshard, each set up like the one that it replaces.
-
-
 _REQUIRED_KEYS = ("cleanup.policy", "retention.ms", "retention.bytes", "message.timestamp.type")
 _RIGHTS = {"READ", "WRITE", "DELETE", "DESCRIBE_CONFIGS"}
-
-
-class ReshardTopics:
-    def __init__(self, settings: Settings, admin: Admin) -> None:
-        self._admin = admin
-        self._names = KafkaNames(settings.name)
-        self._planner = TopicPlanner(admin, ClusterDefaults(settings, admin))
-        self._sharded = (self._names.routed, self._names.checkpoints, self._names.summaries)
-
-    def create_staging(self, shards: int) -> None:
-        """Raises UsageError, leaving all as it was, if a later step would lack a right."""
-        admin = self._admin
-        names = self._names
-        for topic in self._sharded:
-            self._require_rights(topic)
-            if cause := refusal_of(
-                partial(admin.create, topic, shards, -1, {}, validate_only=True)
-            ):
-                raise UsageError(f"a reshard must create {topic} again, and may not ({cause})")
-        if rights := admin.group_rights(names.shard_group):
-            may_delete = "DELETE" in rights
-        else:  # It does not exist, or its offsets only tell how far behind the shards are.
-            may_delete = not refusal_of(partial(admin.delete_group, names.shard_group))
-        if not may_delete:
-            raise UsageError(f"a reshard needs the right DELETE on the group {names.shard_group}")
-        self._create(names.reshard, *self._spec_like(names.checkpoints, shards))
-        try:
-            self._require_rights(names.reshard)
-        except UsageError:
-            admin.delete(names.reshard)
-            raise
-
-    def replace_sharded(self, shards: int) -> None:
-        for topic in self._sharded:
-            # After a crash it may be gone. The staging topic is a copy of the checkpoints' topic.
-            model = topic if self._admin.describe(topic) else self._names.reshard
-            spec, replicas = self._spec_like(model, shards)
-            self._admin.delete(topic)
-            self._create(topic, spec, replicas)
-
-    def _spec_like(self, topic: str, shards: int) -> tuple[TopicSpec, int]:
-        found = self._admin.describe(topic)
-        config = self._admin.topic_config(topic)
-        assert found
-        required = {key: config[key] for key in _REQUIRED_KEYS if key in config}
-        overrides = self._admin.topic_config(topic, overridden=True)
-        # Throttles name the old partitions.
-        preferred = {key: value for key, value in overrides.items() if "throttled" not in key}
-        return TopicSpec(shards, required, preferred, holds_points=True), found.replicas
-
-    def _create(self, topic: str, spec: TopicSpec, replicas: int) -> None:
-        """Brokers hear of changes one after another, so some may still report the deleted topic,
-        or not yet the new one."""
-        with_retries(
-            lambda: self._planner.apply(self._planner.plan_creation(topic, spec, replicas))
-        )
-
-    def _require_rights(self, topic: str) -> None:
-        if (found := self._admin.describe_once_known(topic)) is None:
-            raise UsageError(f"the topic {topic} is gone: see docs/operations.md")
-        if found.rights and (lacking := _RIGHTS - found.rights):
-            raise UsageError(f"a reshard needs the rights {', '.join(sorted(lacking))} on {topic}")
-
-
 _STAGING_SHARE = 0.8  # Of the work.
 
 
 def reshard(settings: Settings, clients: Clients, admin: Admin, report: Report) -> None:
-    """Afterwards the state has `settings.shards` shards."""
+    """Spread the state over `settings.shards` shards, after finishing an earlier attempt."""
     names = clients.names
     require_stopped(clients, admin)
     stored = read_config(clients, admin)
@@ -126,10 +59,10 @@ def _finish(settings: Settings, clients: Clients, admin: Admin, report: Report) 
 def _stage(
     settings: Settings, clients: Clients, admin: Admin, stored: StoredConfig, report: Report
 ) -> None:
-    """Partition i of the staging topic gets the parts of shard i, with the header last."""
+    """Copy the state to the staging topic. Partition i gets shard i, with its header last."""
     names = clients.names
     shards = settings.shards
-    ReshardTopics(settings, admin).create_staging(shards)
+    _create_staging(settings, names, admin)
     append(clients, ConfigRecord(reshard=Reshard(shards)))
     require_stopped(clients, admin)  # One may have started just before that record.
     old = read_shards(clients, admin, stored, False, lambda done: report(done * _STAGING_SHARE))
@@ -141,12 +74,19 @@ def _stage(
 def _install(
     settings: Settings, clients: Clients, admin: Admin, stored: StoredConfig, report: Report
 ) -> None:
+    """Make the shards' topics again, with the staged copy as their checkpoints."""
     assert stored.state
     assert stored.reshard
     names = clients.names
     shards = stored.reshard.shards
     admin.delete_group(names.shard_group)
-    ReshardTopics(settings, admin).replace_sharded(shards)
+    planner = TopicPlanner(settings, admin)
+    for topic in (names.routed, names.checkpoints, names.summaries):
+        # After a crash it may be gone. The staging topic is a copy of the checkpoints' topic.
+        model = topic if admin.describe(topic) else names.reshard
+        spec, replicas = _spec_like(admin, model, shards)
+        admin.delete(topic)
+        _create(planner, topic, spec, replicas)
 
     def checkpoints() -> Iterator[tuple[int, CheckpointPart]]:
         for shard in range(shards):
@@ -168,3 +108,49 @@ def _write(clients: Clients, topic: str, parts: Iterator[tuple[int, CheckpointPa
         for record in pack(part):
             producer.send(topic, record, partition=partition)
     producer.flush()
+
+
+def _create_staging(settings: Settings, names: KafkaNames, admin: Admin) -> None:
+    """Create the staging topic. If a later step would lack a right, raise UsageError instead."""
+    planner = TopicPlanner(settings, admin)
+    for topic in (names.routed, names.checkpoints, names.summaries):
+        _require_rights(admin, topic)
+        create = partial(admin.create, topic, settings.shards, -1, {}, validate_only=True)
+        if cause := refusal_of(create):
+            raise UsageError(f"a reshard must create {topic} again, and may not ({cause})")
+    if rights := admin.group_rights(names.shard_group):
+        may_delete = "DELETE" in rights
+    else:  # It does not exist, or its offsets only tell how far behind the shards are.
+        may_delete = not refusal_of(partial(admin.delete_group, names.shard_group))
+    if not may_delete:
+        raise UsageError(f"a reshard needs the right DELETE on the group {names.shard_group}")
+    _create(planner, names.reshard, *_spec_like(admin, names.checkpoints, settings.shards))
+    try:
+        _require_rights(admin, names.reshard)
+    except UsageError:
+        admin.delete(names.reshard)
+        raise
+
+
+def _spec_like(admin: Admin, topic: str, shards: int) -> tuple[TopicSpec, int]:
+    """The spec and the replicas of a topic that is set up like `topic`."""
+    found = admin.describe(topic)
+    config = admin.topic_config(topic)
+    assert found
+    required = {key: config[key] for key in _REQUIRED_KEYS if key in config}
+    overrides = admin.topic_config(topic, overridden=True)
+    # Throttles name the old partitions.
+    preferred = {key: value for key, value in overrides.items() if "throttled" not in key}
+    return TopicSpec(shards, required, preferred, holds_points=True), found.replicas
+
+
+def _create(planner: TopicPlanner, topic: str, spec: TopicSpec, replicas: int) -> None:
+    """Create a topic, with retries: a broker may still list the deleted one, or not yet the new."""
+    with_retries(lambda: planner.apply(planner.plan_creation(topic, spec, replicas)))
+
+
+def _require_rights(admin: Admin, topic: str) -> None:
+    if (found := admin.describe_once_known(topic)) is None:
+        raise UsageError(f"the topic {topic} is gone: see docs/operations.md")
+    if found.rights and (lacking := _RIGHTS - found.rights):
+        raise UsageError(f"a reshard needs the rights {', '.join(sorted(lacking))} on {topic}")

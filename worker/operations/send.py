@@ -1,4 +1,8 @@
-"""Writing events to an input topic and removals to `NAME.requests`, for `send` and `forget`."""
+"""Writing to a Shoal, for `send` and `forget`.
+
+Events go to its first input topic, and removals to `NAME.requests`. A file from `shoal export` is
+known by its columns, so that it can be sent back whatever mapping the input topics have.
+"""
 
 import re
 import secrets
@@ -23,6 +27,7 @@ from worker.errors import UsageError
 from worker.events import DELETE, FORGET, Events
 from worker.kafka.admin import Admin
 from worker.kafka.clients import Clients
+from worker.kafka.errors import poll_until
 from worker.kafka.transactions import BlockingProducer
 from worker.logs import say
 from worker.models import MODEL_NAMES
@@ -33,20 +38,23 @@ from worker.storage.codec import pack
 from worker.storage.config_log import read_config
 from worker.storage.removals import Removal
 
-# Reading back a file that `shoal export` wrote, whatever mapping the input topics have.
-
-
-_COLUMNS = re.compile(rf"id,(point|lon,lat),ts,group(,({'|'.join(MODEL_NAMES)}))+")
+_EXPORT_COLUMNS = re.compile(rf"id,(point|lon,lat),ts,group(,({'|'.join(MODEL_NAMES)}))+")
+_ANY_PARTITION = -1
+_BROKER_DEFAULT = -1
+_PROPERTIES = {"partitioner": "murmur2_random", "linger.ms": 20, "message.timeout.ms": 60_000}
 
 
 def is_export(path: str) -> bool:
     """Whether it is a regular file with exactly the columns of an export."""
     with suppress(OSError, ValueError):  # Whoever reads the file will say what is wrong with it.
-        return Path(path).is_file() and bool(_COLUMNS.fullmatch(",".join(_column_names(path))))
+        return Path(path).is_file() and bool(
+            _EXPORT_COLUMNS.fullmatch(",".join(_column_names(path)))
+        )
     return False
 
 
 def export_settings(settings: Settings) -> Settings:
+    """`settings`, with the mapping that reads an export."""
     given = settings.mapping()
     mapping = Mapping(group_field="group", bounds=given.bounds, holds=given.holds)
     return replace(settings, default_mapping=mapping, file=FileSettings())
@@ -62,15 +70,6 @@ def _column_names(path: str) -> list[str]:
     return list(orjson.loads(line)) if line.startswith(b"{") else line.decode().strip().split(",")
 
 
-_ANY_PARTITION = -1
-_BROKER_DEFAULT = -1
-_PROPERTIES = {
-    "partitioner": "murmur2_random",
-    "linger.ms": 20,
-    "message.timeout.ms": 60_000,
-}
-
-
 def require_texts(*texts: str | None) -> None:
     """Raises UsageError unless each could be an id, a subject or a request."""
     try:
@@ -84,7 +83,6 @@ def require_texts(*texts: str | None) -> None:
 
 def await_first_start(clients: Clients, admin: Admin, timeout_s: float) -> None:
     """Block until a worker that is starting just now has made the topics, or the time is up."""
-    deadline = time.monotonic() + timeout_s
 
     def has_started() -> bool:
         return bool(
@@ -93,8 +91,7 @@ def await_first_start(clients: Clients, admin: Admin, timeout_s: float) -> None:
 
     if not has_started():
         say(f"waiting for a first worker of the Shoal named {clients.names.prefix}")
-    while not has_started() and time.monotonic() < deadline:
-        time.sleep(0.5)
+        poll_until(has_started, timeout_s, every_s=0.5)
 
 
 def read_secret(settings: Settings, clients: Clients, admin: Admin) -> bytes:
@@ -116,51 +113,47 @@ def read_secret(settings: Settings, clients: Clients, admin: Admin) -> bytes:
 
 
 class RemovalSender:
-    """Writes removals to `NAME.requests`."""
+    """Writes removals to `NAME.requests`. The broker has them once `producer` is flushed."""
 
     def __init__(self, clients: Clients, secret: bytes) -> None:
         self.topic = clients.names.requests
-        self.sent = 0  # Records. The broker has them after `flush`.
         self._secret = secret
         properties = _PROPERTIES | {"delivery.report.only.error": False}
-        self._producer = BlockingProducer(clients, properties)
+        self.producer = BlockingProducer(clients, properties)
 
     def forget(self, id_: str, subject: str, request: str) -> str:
         """Block until the topic has the forget, and return the `removal` of its receipt."""
         (hash_,) = subject_hashes(self._secret, Ragged.of_texts([subject])).tolist()
         self._send(Removal(FORGET, id_, hash_, request))
-        self.flush()
-        sent = self._producer.last_delivered
+        self.producer.flush()
+        sent = self.producer.last_delivered
         assert sent
         return removal_name(source_of(self.topic, 0), sent.offset() or 0)
 
     def send_events(self, events: Events) -> None:
-        """All of the events must be removals."""
+        """Send events, all of which must be removals."""
         hashes = subject_hashes(self._secret, events.subjects).tolist()
         for row, (op, id_) in enumerate(zip(events.ops.tolist(), events.ids.texts(), strict=True)):
             self._send(Removal(op, id_, hashes[row], events.requests.get(row, "")))
 
-    def flush(self) -> None:
-        """Block until the broker has all that was sent."""
-        self._producer.flush()
-
     def _send(self, removal: Removal) -> None:
-        self._producer.send(self.topic, *pack(removal), partition=0)
-        self.sent += 1
+        self.producer.send(self.topic, *pack(removal), partition=0)
 
 
 class Sender:
-    """Writes events to the first input topic, in the default format."""
+    """Writes events to the first input topic, in the default format.
+
+    The broker has them once `producer` is flushed.
+    """
 
     def __init__(self, settings: Settings, clients: Clients, admin: Admin) -> None:
         self.topic = settings.input_topics()[0]
-        self.sent = 0  # Records. The broker has them after `flush`.
         self._append = settings.mapping().append
         self._skew_s = settings.clock_skew
         self._partition = _ANY_PARTITION
         if not admin.partitions([self.topic]):
             admin.create(self.topic, _BROKER_DEFAULT, _BROKER_DEFAULT, {})
-        self._producer = BlockingProducer(clients, _PROPERTIES)
+        self.producer = BlockingProducer(clients, _PROPERTIES)
 
     def send_events(self, events: Events, metric: Metric, with_times: bool) -> None:
         written_as = vertex_metric(metric) if self._append else metric
@@ -171,7 +164,7 @@ class Sender:
             if row == first_by_subject and self._partition == _ANY_PARTITION:
                 # Only offsets can order a subject's delete against inserts under any id. So the
                 # rest goes to one partition, once it is clearly later than all that went before.
-                self.flush()
+                self.producer.flush()
                 time.sleep(self._skew_s + 0.01)
                 self._partition = 0
             self.send(key, value)
@@ -185,16 +178,5 @@ class Sender:
                 self.send(key, orjson.dumps(record | {"point": vertex}))
 
     def send(self, key: bytes | None, value: bytes) -> None:
-        self._producer.send(
-            self.topic, value, key or _random_key(), partition=self._partition, headers=[OWN_FORMAT]
-        )
-        self.sent += 1
-
-    def flush(self) -> None:
-        """Block until the broker has all that was sent."""
-        self._producer.flush()
-
-
-def _random_key() -> bytes:
-    """A compacted topic refuses records without a key."""
-    return secrets.token_hex(8).encode()
+        key = key or secrets.token_hex(8).encode()  # A compacted topic refuses records without one.
+        self.producer.send(self.topic, value, key, partition=self._partition, headers=[OWN_FORMAT])

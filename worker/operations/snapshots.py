@@ -1,11 +1,15 @@
-"""Reading what Shoal publishes."""
+"""Reading what Shoal publishes: snapshots, changes and receipts.
+
+`show` and `forget` read them once. The map follows them with the two feeds, on threads of their
+own, through outages and resets.
+"""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -17,12 +21,16 @@ from worker import logs
 from worker.errors import ShoalError
 from worker.kafka.admin import Admin, Watermarks
 from worker.kafka.clients import Clients
-from worker.kafka.errors import log_or_raise
+from worker.kafka.errors import log_or_raise, poll_until
 from worker.kafka.names import Partition
-from worker.kafka.reader import LogReader, OffsetOutOfRangeError, Record, read_range
+from worker.kafka.reader import OffsetOutOfRangeError, Record, follow_log, read_range
+
+_KEPT_CHANGES = 50_000  # Of all groups together.
+_LISTED_CHANGES = 200  # Of one group.
 
 
 def newest_snapshot(clients: Clients, admin: Admin) -> Record | None:
+    """Block for the last snapshot in the topic, of whichever group."""
     for partition, log in admin.watermarks(admin.partitions([clients.names.snapshots])).items():
         # Markers and aborted records may lie between the newest snapshot and the log's end.
         end = log.end
@@ -32,11 +40,13 @@ def newest_snapshot(clients: Clients, admin: Admin) -> Record | None:
             if found := deque(read_range(clients, partition, Watermarks(start, end)), maxlen=1):
                 return found.pop()
             end = start
-            reach = reach * 4
+            reach *= 4
     return None
 
 
 class _GroupHeader(msgspec.Struct):
+    """The fields of a snapshot that say which group it is of, and whether that has points."""
+
     group: str | None = None
     points: int = 1
 
@@ -83,9 +93,8 @@ def read_snapshots(clients: Clients, admin: Admin) -> tuple[NewestSnapshots, int
     # Ask for the start before the end: a current snapshot is written again before it is trimmed.
     snapshots = NewestSnapshots()
     start = admin.watermarks([partition])[partition].start
-    for record in read_range(
-        clients, partition, Watermarks(start, admin.ends([partition])[partition])
-    ):
+    end = admin.ends([partition])[partition]
+    for record in read_range(clients, partition, Watermarks(start, end)):
         if record.value:
             snapshots.add(record.value, record.offset)
             newest = record
@@ -121,22 +130,19 @@ def _read_after(
 ) -> Iterator[bytes]:
     """Add and yield the records after `offset`, until the topic has lost one of `snapshots`."""
     partition = Partition(clients.names.snapshots)
-    with closing(LogReader(clients)) as reader:
-        cursor = reader.open(partition, offset + 1)
-        checked_at = time.monotonic()
-        while not stop.is_set():
-            reader.poll(wait_s=0.2)
-            for record in cursor.records():
-                offset = record.offset
-                if record.value:
-                    snapshots.add(record.value, offset)
-                    yield record.value
-            if time.monotonic() - checked_at > 1:
-                checked_at = time.monotonic()
-                oldest = min([offset, *snapshots.offsets.values()])
-                log = admin.watermarks(admin.partitions([partition.topic])).get(partition)
-                if not log or oldest < log.start or offset >= log.end:
-                    return
+    checked_at = time.monotonic()
+    for records in follow_log(clients, partition, offset + 1, stop.is_set):
+        for record in records:
+            offset = record.offset
+            if record.value:
+                snapshots.add(record.value, offset)
+                yield record.value
+        if time.monotonic() - checked_at > 1:
+            checked_at = time.monotonic()
+            oldest = min([offset, *snapshots.offsets.values()])
+            log = admin.watermarks(admin.partitions([partition.topic])).get(partition)
+            if not log or oldest < log.start or offset >= log.end:
+                return
 
 
 class SnapshotFeed:
@@ -164,55 +170,11 @@ class SnapshotFeed:
             yield
 
 
-@contextmanager
-def in_thread(run: Callable[[], object], stop: threading.Event) -> Iterator[None]:
-    """Call `run` beside the body. Whichever ends first sets `stop` for the other."""
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(run)
-        running.add_done_callback(lambda _: stop.set())
-        try:
-            yield
-        finally:
-            stop.set()
-    running.result()
-
-
-def receipts_end(clients: Clients, admin: Admin) -> int:
-    partition = Partition(clients.names.receipts)
-    return admin.ends([partition])[partition] if admin.partitions([partition.topic]) else 0
-
-
-def await_receipt(
-    clients: Clients, admin: Admin, request: str, removal: str, start: int, timeout_s: float
-) -> dict[str, Any] | None:
-    """Block for the receipt of one removal, from the offset `start` on."""
-    partition = Partition(clients.names.receipts)
-    deadline = time.monotonic() + timeout_s
-    while time.monotonic() < deadline and not admin.partitions([partition.topic]):
-        time.sleep(0.5)
-    with closing(LogReader(clients)) as reader:
-        cursor = reader.open(partition, start)
-        while time.monotonic() < deadline:
-            reader.poll(wait_s=0.2)
-            for receipt in (orjson.loads(each.value) for each in cursor.records() if each.value):
-                # The receipts of Shoal 0.1 have no `removal`.
-                if receipt["request"] == request and receipt.get("removal") in (removal, None):
-                    return receipt
-    return None
-
-
-# Following the newest records of `NAME.changes`.
-
-
-KEPT = 50_000  # Of all groups together.
-LISTED = 200  # Of one group.
-
-
 class ChangeFeed:
-    """Keeps recent changes for other threads."""
+    """Keeps the newest records of `NAME.changes` for other threads."""
 
     def __init__(self) -> None:
-        self._changes: deque[dict[str, Any]] = deque(maxlen=KEPT)
+        self._changes: deque[dict[str, Any]] = deque(maxlen=_KEPT_CHANGES)
 
     def add(self, record: bytes) -> None:
         with suppress(orjson.JSONDecodeError):
@@ -220,9 +182,9 @@ class ChangeFeed:
                 self._changes.appendleft(change)
 
     def of_group(self, group: str) -> list[dict[str, Any]]:
-        """Newest first. Without groups, all are in the group ""."""
+        """A group's changes, the newest first. Without groups, all are in the group ""."""
         changes = (each for each in self._changes.copy() if (each.get("group") or "") == group)
-        return list(islice(changes, LISTED))
+        return list(islice(changes, _LISTED_CHANGES))
 
     def follow(self, clients: Clients, admin: Admin, stop: threading.Event) -> None:
         """Block until `stop`. No Kafka error ends it, because the map works without changes."""
@@ -240,11 +202,44 @@ class ChangeFeed:
             if not (log := admin.watermarks(admin.partitions([partition.topic])).get(partition)):
                 return
             self._changes.clear()
-            with closing(LogReader(clients)) as reader, suppress(OffsetOutOfRangeError):
-                cursor = reader.open(partition, max(log.start, log.end - KEPT))
-                while not stop.is_set():
-                    reader.poll(wait_s=0.2)
-                    for record in cursor.records():
-                        self.add(record.value or b"")
+            start = max(log.start, log.end - _KEPT_CHANGES)
+            for records in follow_log(clients, partition, start, stop.is_set):
+                for record in records:
+                    self.add(record.value or b"")
+        except OffsetOutOfRangeError:
+            return
         except KafkaException as error:
             log_or_raise(error, "reading changes")
+
+
+@contextmanager
+def in_thread(run: Callable[[], object], stop: threading.Event) -> Iterator[None]:
+    """Call `run` beside the body. Whichever ends first sets `stop` for the other."""
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run)
+        running.add_done_callback(lambda _: stop.set())
+        try:
+            yield
+        finally:
+            stop.set()
+    running.result()
+
+
+def receipts_end(clients: Clients, admin: Admin) -> int:
+    """The offset from which the receipt of a removal that is sent next will come."""
+    partition = Partition(clients.names.receipts)
+    return admin.ends([partition])[partition] if admin.partitions([partition.topic]) else 0
+
+
+def await_receipt(
+    clients: Clients, admin: Admin, request: str, removal: str, start: int, timeout_s: float
+) -> dict[str, Any] | None:
+    """Block for the receipt of one removal, from the offset `start` on."""
+    partition = Partition(clients.names.receipts)
+    deadline = time.monotonic() + timeout_s
+    poll_until(lambda: admin.partitions([partition.topic]), timeout_s, every_s=0.5)
+    for records in follow_log(clients, partition, start, lambda: time.monotonic() >= deadline):
+        for receipt in (orjson.loads(each.value) for each in records if each.value):
+            if receipt["request"] == request and receipt.get("removal") == removal:
+                return receipt
+    return None

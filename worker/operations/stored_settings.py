@@ -1,8 +1,14 @@
-"""Comparing a worker's settings with the stored ones, and storing those that may change."""
+"""Comparing a worker's settings with the stored ones, and storing those that may change.
+
+A start never drops points or reveals more. A change that may do so is called a harm here: a worker
+keeps the stored value instead, and only `shoal configure` stores the new one. `_harms` and the
+three functions after it list them all.
+"""
 
 import math
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,204 +33,27 @@ from worker.pipeline.config import (
 from worker.pipeline.store import capacity
 from worker.storage.config_log import ConfigRecord, StateConfig, StoredConfig, append, read_config
 
-# What a change of the stored settings does.
-#
-# A start never drops points or reveals more. Only `shoal configure` stores a change that may.
-
-
 Box = tuple[float, float, float, float]
 
-# By setting, the fields of a DynamicConfig that keep their stored values if its change does harm.
-# The models are kept whole, because min-subjects decides which of them run.
-_MODELS = ("models", "group_models")
 _HOLDS = ("events", "deletes", "forgets")  # From the least that is removed to the most.
-_FIELDS = {
-    "window": ("window_us",),
-    "min-subjects": _MODELS,
-    "examples": _MODELS,
-    "models": _MODELS,
-    "assignments": ("has_assignments",),
-    "groups": ("has_groups",),
-    "append": ("appends",),
-    "clock-skew": ("clock_skew_ms",),
-    "delete-memory": ("delete_memory_ms",),
-    "max-points": ("max_points",),
-}
+_OLD_WORKERS_PATIENCE_S = 15  # Longer than the session of one that was killed.
 
 
 class Change(NamedTuple):
-    """A setting's two values as texts. They never hold a group's name."""
+    """A setting's old and new value, as texts. They never hold a group's name."""
 
     setting: str
     old: str
     new: str
 
 
-def changes(old: DynamicConfig, new: DynamicConfig) -> list[Change]:
-    """The settings that differ, of those that both have."""
-    before = _by_setting(old)
-    after = _by_setting(new)
-    found = [
-        Change(at, before[at], after[at]) for at in after if before.get(at, after[at]) != after[at]
-    ]
-    if old.group_models != new.group_models:
-        counts = (f"{len(each.group_models)} table(s)" for each in (old, new))
-        found.append(Change("[group.NAME]", *counts))
-    return found
+class _Harm(NamedTuple):
+    """One way in which the change of a setting may drop points or reveal more."""
 
-
-def harms(old: DynamicConfig, new: DynamicConfig, static: StaticConfig) -> dict[str, str]:
-    """By setting, what each change does that may drop points or reveal more."""
-    found = {}
-    if _window_s(new) < _window_s(old):
-        found["window"] = "drops older points for good"
-    if _min_subjects(new) < _min_subjects(old):
-        found["min-subjects"] = "publishes positions that rest on fewer subjects, and at 1 also ids"
-    if _examples(new) > _examples(old):
-        found["examples"] = "publishes the ids of more members"
-    if "kcenter" in _model_names(new) and "kcenter" not in _model_names(old):
-        found["models"] = "publishes the ids and positions of k-center's centres"
-    if new.has_assignments and not old.has_assignments:
-        found["assignments"] = "publishes every id with its labels"
-    if new.has_groups and not old.has_groups:
-        found["groups"] = "publishes the values of group-field, and each group's clusters"
-    if "append" in _by_setting(old) and new.appends != old.appends:
-        found["append"] = (
-            "keeps and publishes an id's earlier positions"
-            if new.appends
-            else "lets the next insert of an id replace its whole trajectory"
-        )
-    if not (old.worker and new.worker):
-        return found
-    if new.clock_skew_ms != old.clock_skew_ms:
-        found["clock-skew"] = "changes which inserts on other partitions a delete removes"
-    if new.delete_memory_ms < old.delete_memory_ms:
-        found["delete-memory"] = "lets a late insert bring a deleted point back sooner"
-    if _usual_limit(new, static) < _usual_limit(replace(new, max_points=old.max_points), static):
-        found["max-points"] = "refuses new points sooner"
-    if old.worker.vectors == "none" != new.worker.vectors:
-        found["vectors"] = "publishes the coordinates of centres"
-    if _deadline_s(new) > _deadline_s(old):
-        found["erase-within"] = "keeps removed points in Shoal's topics for longer"
-    for topic, given in new.worker.topics.items():
-        for key, effect in _topic_harms(old.worker.topics.get(topic, given), given).items():
-            found[f"{flag_name(key)} of {topic}"] = effect
-    return found
-
-
-def without_harms(old: DynamicConfig, new: DynamicConfig, static: StaticConfig) -> DynamicConfig:
-    """`new`, with the old value of each setting that `harms` names."""
-    harmful = harms(old, new, static)
-    fields = [key for setting in harmful for key in _FIELDS.get(setting, ())]
-    safe = replace(new, **{key: getattr(old, key) for key in fields})
-    if not (old.worker and new.worker):
-        return safe
-    topics = {}
-    for topic, given in new.worker.topics.items():
-        kept = old.worker.topics.get(topic, given)
-        topics[topic] = replace(
-            given, **{at: getattr(kept, at) for at in _topic_harms(kept, given)}
-        )
-    vectors = (old.worker if "vectors" in harmful else new.worker).vectors
-    erase_within = (old.worker if "erase-within" in harmful else new.worker).erase_within
-    return replace(safe, worker=WorkerConfig(vectors, erase_within, topics))
-
-
-def _topic_harms(old: TopicConfig, new: TopicConfig) -> dict[str, str]:
-    """By field, what each harmful change of a topic's mapping does."""
-    found = {}
-    if not _contains(new.bounds, old.bounds):
-        found["bounds"] = "drops inserts outside, and the older points of their ids"
-    if new.group_field not in (None, old.group_field):
-        found["group_field"] = "publishes that field's values as names of groups"
-    if old.subject_field not in (None, new.subject_field):
-        found["subject_field"] = "changes whom min-subjects counts, and what a forget finds"
-    if (new.id_prefix or "") != (old.id_prefix or ""):
-        found["id_prefix"] = "makes updates and deletes miss the points that are stored"
-    removes_more = _HOLDS.index(new.holds) > _HOLDS.index(old.holds)
-    if removes_more or (old.remove_on, new.remove_on) == ("delete", "insert"):
-        found["holds"] = "takes more of the topic's records for removals"
-        found["remove_on"] = "takes more of the topic's records for removals"
-    return found
-
-
-def _by_setting(config: DynamicConfig) -> dict[str, str]:
-    """The value of each setting that is known from `config`."""
-    values: dict[str, Any] = {
-        flag_name(key): value for each in config.models.values() for key, value in each.items()
-    }
-    if "half-life-s" in values:
-        values["half-life"] = spell_duration(values.pop("half-life-s") or math.inf)
-    values |= {
-        "window": spell_duration(_window_s(config)),
-        "models": _model_names(config),
-        "min-subjects": _min_subjects(config),
-        "examples": _examples(config),
-        "assignments": config.has_assignments,
-        "groups": config.has_groups,
-    }
-    if config.version > 0:
-        values["append"] = config.appends
-    if worker := config.worker:
-        values |= {
-            "clock-skew": spell_duration(config.clock_skew_ms / 1000),
-            "delete-memory": spell_duration(config.delete_memory_ms / 1000),
-            "max-points": config.max_points or "unset",
-            "vectors": worker.vectors,
-            "erase-within": spell_duration(worker.erase_within) if worker.erase_within else "unset",
-        }
-        for topic, mapping in worker.topics.items():
-            values |= {f"{flag_name(key)} of {topic}": at for key, at in vars(mapping).items()}
-    return {setting: _spell(value) for setting, value in values.items()}
-
-
-def _spell(value: object) -> str:
-    if isinstance(value, tuple | list):
-        return ",".join(map(_spell, value))
-    return value if isinstance(value, str) else str(value).lower().removesuffix(".0")
-
-
-def _window_s(config: DynamicConfig) -> float:
-    return config.window_us / 1e6 or math.inf
-
-
-def _deadline_s(config: DynamicConfig) -> float:
-    return (config.worker and config.worker.erase_within) or DEFAULT_DEADLINE_S
-
-
-def _usual_limit(config: DynamicConfig, static: StaticConfig) -> int:
-    own = replace(config, max_bytes=capacity.shard_bytes(static.shards))
-    return capacity.usual_points(own, static.metric)
-
-
-def _model_names(config: DynamicConfig) -> list[str]:
-    """Format 1, whose version is 0, ran k-center without storing its settings."""
-    return ["kcenter", *config.models] if config.version == 0 else list(config.models)
-
-
-def _min_subjects(config: DynamicConfig) -> int:
-    return min((each.get("min_subjects", 1) for each in config.models.values()), default=1)
-
-
-def _examples(config: DynamicConfig) -> int:
-    return max((each.get("examples", 0) for each in config.models.values()), default=0)
-
-
-def _contains(outer: Box | None, inner: Box | None) -> bool:
-    """Whether all of `inner` lies in `outer`. None is the whole world."""
-    west, south, east, north = outer or (-180, -90, 180, 90)
-    inner_west, inner_south, inner_east, inner_north = inner or (-180, -90, 180, 90)
-
-    def eastwards(longitude: float) -> float:
-        """Longitudes rise from the outer box's west, also across the antimeridian."""
-        return longitude + 360 if longitude < west else longitude
-
-    has_longitudes = eastwards(inner_west) <= eastwards(inner_east) <= eastwards(east)
-    is_all_around = east - west == 360
-    return (has_longitudes or is_all_around) and south <= inner_south and inner_north <= north
-
-
-_OLD_WORKERS_PATIENCE_S = 15  # Longer than the session of one that was killed.
+    setting: str
+    applies: bool  # Whether this change does so.
+    effect: str
+    fields: Sequence[str]  # Of the stored config. A start keeps their old values.
 
 
 def read_checked(clients: Clients, admin: Admin) -> StoredConfig:
@@ -286,7 +115,7 @@ def config_for_start(settings: Settings, stored: StoredConfig) -> tuple[DynamicC
         # No start has got to its end, and a broker's refusal may have asked for another deadline.
         kept = replace(kept, worker=None)
     static = _static_config(settings, stored)
-    if not (harmful := harms(kept, given, static)):
+    if not (harmful := _harms(kept, given, static)):
         return given, None
     differences = "; ".join(
         f"{each.setting} is {each.new} here, but {each.old} in the stored state"
@@ -304,12 +133,13 @@ def config_for_start(settings: Settings, stored: StoredConfig) -> tuple[DynamicC
     is_incomplete = kept.version == 0 or ("append" in harmful and not kept.worker)
     if "window" in harmful or not stored.state or is_incomplete:
         raise UsageError(text)
-    return without_harms(kept, given, static), text
+    return _without_harms(kept, given, static), text
 
 
 def create_if_missing(
     settings: Settings, clients: Clients, admin: Admin, stored: StoredConfig
 ) -> StoredConfig:
+    """Offer `settings` as those of a new state until one is stored, ours or another worker's."""
     forgets = Partition(clients.names.forgets)
     while not stored.state:
         stored.require_usable()
@@ -357,7 +187,7 @@ def describe_changes(
     """A line for each stored setting that `settings` change, with the harm that it may do."""
     assert stored.last_dynamic
     given = given_config(settings, stored)
-    effects = harms(stored.last_dynamic, given, _static_config(settings, stored))
+    effects = _harms(stored.last_dynamic, given, _static_config(settings, stored))
     if "window" in effects and stored.inputs:
         expired = 0
         live = 0
@@ -380,9 +210,240 @@ def log_changes(old: DynamicConfig, new: DynamicConfig) -> None:
         logs.info("a stored setting changed", **change._asdict(), version=new.version)
 
 
+def changes(old: DynamicConfig, new: DynamicConfig) -> list[Change]:
+    """The settings that differ, of those that both have."""
+    before = _by_setting(old)
+    after = _by_setting(new)
+    found = [
+        Change(at, before[at], after[at]) for at in after if before.get(at, after[at]) != after[at]
+    ]
+    if old.group_models != new.group_models:
+        counts = (f"{len(each.group_models)} table(s)" for each in (old, new))
+        found.append(Change("[group.NAME]", *counts))
+    return found
+
+
 def _static_config(settings: Settings, stored: StoredConfig) -> StaticConfig:
     seed = settings.seed
     if seed is None:
         seed = stored.state.static.seed if stored.state else secrets.randbits(63)
     secret = stored.secret or secrets.token_bytes(32)
     return StaticConfig(stream_metric(settings), settings.shards, seed, secret)
+
+
+def _harms(old: DynamicConfig, new: DynamicConfig, static: StaticConfig) -> dict[str, str]:
+    """What each harmful change does, by setting."""
+    harms = _shard_harms(old, new, static)
+    if old.worker and new.worker:
+        harms += _worker_harms(old.worker, new.worker)
+        for topic, given in new.worker.topics.items():
+            harms += _topic_harms(topic, old.worker.topics.get(topic, given), given)
+    return {harm.setting: harm.effect for harm in harms if harm.applies}
+
+
+def _shard_harms(old: DynamicConfig, new: DynamicConfig, static: StaticConfig) -> list[_Harm]:
+    # The models are kept whole, because min-subjects decides which of them run.
+    models = ["models", "group_models"]
+    harms = [
+        _Harm(
+            "window", _window_s(new) < _window_s(old), "drops older points for good", ["window_us"]
+        ),
+        _Harm(
+            "min-subjects",
+            _min_subjects(new) < _min_subjects(old),
+            "publishes positions that rest on fewer subjects, and at 1 also ids",
+            models,
+        ),
+        _Harm(
+            "examples", _examples(new) > _examples(old), "publishes the ids of more members", models
+        ),
+        _Harm(
+            "models",
+            "kcenter" in _model_names(new) and "kcenter" not in _model_names(old),
+            "publishes the ids and positions of k-center's centres",
+            models,
+        ),
+        _Harm(
+            "assignments",
+            new.has_assignments and not old.has_assignments,
+            "publishes every id with its labels",
+            ["has_assignments"],
+        ),
+        _Harm(
+            "groups",
+            new.has_groups and not old.has_groups,
+            "publishes the values of group-field, and each group's clusters",
+            ["has_groups"],
+        ),
+        _Harm(
+            "append",
+            old.version > 0 and new.appends != old.appends,
+            "keeps and publishes an id's earlier positions"
+            if new.appends
+            else "lets the next insert of an id replace its whole trajectory",
+            ["appends"],
+        ),
+    ]
+    if not (old.worker and new.worker):  # Formats 1 and 2 did not store a change of the rest.
+        return harms
+    old_limit = _usual_limit(replace(new, max_points=old.max_points), static)
+    return [
+        *harms,
+        _Harm(
+            "clock-skew",
+            new.clock_skew_ms != old.clock_skew_ms,
+            "changes which inserts on other partitions a delete removes",
+            ["clock_skew_ms"],
+        ),
+        _Harm(
+            "delete-memory",
+            new.delete_memory_ms < old.delete_memory_ms,
+            "lets a late insert bring a deleted point back sooner",
+            ["delete_memory_ms"],
+        ),
+        _Harm(
+            "max-points",
+            _usual_limit(new, static) < old_limit,
+            "refuses new points sooner",
+            ["max_points"],
+        ),
+    ]
+
+
+def _worker_harms(old: WorkerConfig, new: WorkerConfig) -> list[_Harm]:
+    return [
+        _Harm(
+            "vectors",
+            old.vectors == "none" and new.vectors != "none",
+            "publishes the coordinates of centres",
+            ["vectors"],
+        ),
+        _Harm(
+            "erase-within",
+            (new.erase_within or DEFAULT_DEADLINE_S) > (old.erase_within or DEFAULT_DEADLINE_S),
+            "keeps removed points in Shoal's topics for longer",
+            ["erase_within"],
+        ),
+    ]
+
+
+def _topic_harms(topic: str, old: TopicConfig, new: TopicConfig) -> list[_Harm]:
+    def harm(field: str, applies: bool, effect: str) -> _Harm:
+        return _Harm(f"{flag_name(field)} of {topic}", applies, effect, [field])
+
+    removes_on_inserts = (old.remove_on, new.remove_on) == ("delete", "insert")
+    removes_more = removes_on_inserts or _HOLDS.index(new.holds) > _HOLDS.index(old.holds)
+    return [
+        harm(
+            "bounds",
+            not _contains(new.bounds, old.bounds),
+            "drops inserts outside, and the older points of their ids",
+        ),
+        harm(
+            "group_field",
+            new.group_field not in (None, old.group_field),
+            "publishes that field's values as names of groups",
+        ),
+        harm(
+            "subject_field",
+            old.subject_field not in (None, new.subject_field),
+            "changes whom min-subjects counts, and what a forget finds",
+        ),
+        harm(
+            "id_prefix",
+            (new.id_prefix or "") != (old.id_prefix or ""),
+            "makes updates and deletes miss the points that are stored",
+        ),
+        harm("holds", removes_more, "takes more of the topic's records for removals"),
+        harm("remove_on", removes_more, "takes more of the topic's records for removals"),
+    ]
+
+
+def _without_harms(old: DynamicConfig, new: DynamicConfig, static: StaticConfig) -> DynamicConfig:
+    """`new`, with the old value of each setting whose change does harm."""
+    safe = _undone(old, new, _shard_harms(old, new, static))
+    if not (old.worker and new.worker):
+        return safe
+    topics = {}
+    for topic, given in new.worker.topics.items():
+        kept = old.worker.topics.get(topic, given)
+        topics[topic] = _undone(kept, given, _topic_harms(topic, kept, given))
+    worker = _undone(old.worker, new.worker, _worker_harms(old.worker, new.worker))
+    return replace(safe, worker=replace(worker, topics=topics))
+
+
+def _undone(old: Any, new: Any, harms: list[_Harm]) -> Any:
+    fields = [field for harm in harms if harm.applies for field in harm.fields]
+    return replace(new, **{field: getattr(old, field) for field in fields})
+
+
+def _by_setting(config: DynamicConfig) -> dict[str, str]:
+    """The value of each setting that is known from `config`."""
+    values: dict[str, Any] = {
+        flag_name(key): value for each in config.models.values() for key, value in each.items()
+    }
+    if "half-life-s" in values:
+        values["half-life"] = spell_duration(values.pop("half-life-s") or math.inf)
+    values |= {
+        "window": spell_duration(_window_s(config)),
+        "models": _model_names(config),
+        "min-subjects": _min_subjects(config),
+        "examples": _examples(config),
+        "assignments": config.has_assignments,
+        "groups": config.has_groups,
+    }
+    if config.version > 0:
+        values["append"] = config.appends
+    if worker := config.worker:
+        values |= {
+            "clock-skew": spell_duration(config.clock_skew_ms / 1000),
+            "delete-memory": spell_duration(config.delete_memory_ms / 1000),
+            "max-points": config.max_points or "unset",
+            "vectors": worker.vectors,
+            "erase-within": spell_duration(worker.erase_within) if worker.erase_within else "unset",
+        }
+        for topic, mapping in worker.topics.items():
+            values |= {f"{flag_name(key)} of {topic}": at for key, at in vars(mapping).items()}
+    return {setting: _spell(value) for setting, value in values.items()}
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, tuple | list):
+        return ",".join(map(_spell, value))
+    return value if isinstance(value, str) else str(value).lower().removesuffix(".0")
+
+
+def _window_s(config: DynamicConfig) -> float:
+    return config.window_us / 1e6 or math.inf
+
+
+def _usual_limit(config: DynamicConfig, static: StaticConfig) -> int:
+    own = replace(config, max_bytes=capacity.shard_bytes(static.shards))
+    return capacity.usual_points(own, static.metric)
+
+
+def _model_names(config: DynamicConfig) -> list[str]:
+    """The models that run. Format 1, whose version is 0, ran k-center without storing it."""
+    return ["kcenter", *config.models] if config.version == 0 else list(config.models)
+
+
+def _min_subjects(config: DynamicConfig) -> int:
+    return min((each.get("min_subjects", 1) for each in config.models.values()), default=1)
+
+
+def _examples(config: DynamicConfig) -> int:
+    return max((each.get("examples", 0) for each in config.models.values()), default=0)
+
+
+def _contains(outer: Box | None, inner: Box | None) -> bool:
+    """Whether all of `inner` lies in `outer`. None is the whole world."""
+    west, south, east, north = outer or (-180, -90, 180, 90)
+    inner_west, inner_south, inner_east, inner_north = inner or (-180, -90, 180, 90)
+
+    def eastwards(longitude: float) -> float:
+        """Longitudes rise from the outer box's west, also across the antimeridian."""
+        return longitude + 360 if longitude < west else longitude
+
+    has_longitudes = eastwards(inner_west) <= eastwards(inner_east) <= eastwards(east)
+    is_all_around = east - west == 360
+    return (has_longitudes or is_all_around) and south <= inner_south and inner_north <= north

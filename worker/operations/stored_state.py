@@ -74,11 +74,11 @@ def _progress(
     return update
 
 
-# A search by subject cannot check the points that have none.
-
-
 def report_unowned(unowned: int, has_found: bool, done: str) -> None:
-    """If nothing was found, the mapping may be wrong, so this raises ShoalError."""
+    """Say how many points a search by subject could not check, because they have none.
+
+    If nothing was found, the mapping may be wrong, so this raises ShoalError.
+    """
     if unowned:
         doubt = f"{unowned:,} live point(s) have no subject, and so could not be checked"
         if not has_found:

@@ -1,37 +1,70 @@
-"""Shoal's topics, and the config that each needs."""
+"""Shoal's topics: the config that each needs, and how near to it a cluster lets them come.
+
+A `TopicSpec` says what a topic should have. A `TopicPlan` says what it can have on this cluster,
+which is found with validate-only requests. `TopicSetup` plans all of them: `doctor` prints those
+plans, and `run` applies them.
+"""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
 
+from worker import logs
 from worker.config.settings import Settings
-from worker.erasure.deadline import TIERING_KEYS, SegmentTimes
+from worker.erasure.deadline import (
+    TIERING_KEYS,
+    ErasureSchedule,
+    SegmentTimes,
+    choose_schedule,
+    preferred_schedule,
+    require_expiry,
+    trim_refusal,
+)
 from worker.errors import UsageError
 from worker.kafka.admin import Admin
-from worker.kafka.errors import is_refusal, refusal_of
+from worker.kafka.errors import REFUSALS, is_refusal, refusal_of, suppressed
 from worker.kafka.names import KafkaNames
 
 Config = dict[str, str]
+Plans = dict[str, "TopicPlan"]  # By topic.
 
-BATCH_OVERHEAD_BYTES = 10_000
-LEAST_MESSAGE_BYTES = 1_000_000
-DEFAULT_MESSAGE_BYTES = "1048588"  # Kafka's own default.
+_BATCH_OVERHEAD_BYTES = 10_000
+_LEAST_MESSAGE_BYTES = 1_000_000
+_DEFAULT_MESSAGE_BYTES = "1048588"  # Kafka's own default.
 
 # Only Shoal may drop records, because only it knows which are still needed.
 _KEEP_ALL = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _EXPIRING = {"cleanup.policy": "delete"}
 _BROKER_TIME = {"message.timestamp.type": "LogAppendTime"}
-_MESSAGE_BYTES = {"max.message.bytes": DEFAULT_MESSAGE_BYTES}
+_MESSAGE_BYTES = {"max.message.bytes": _DEFAULT_MESSAGE_BYTES}
 _CHANGES_RETENTION_S = 90 * 86400
 _UNTRIMMED_RETENTION_S = 86400
 
+# By topic config: the broker config that gives its default, and Kafka's own default.
+_DEFAULTS = {
+    "cleanup.policy": ("log.cleanup.policy", "delete"),
+    "file.delete.delay.ms": ("log.segment.delete.delay.ms", "60000"),
+    "max.message.bytes": ("message.max.bytes", _DEFAULT_MESSAGE_BYTES),
+    "message.timestamp.type": ("log.message.timestamp.type", "CreateTime"),
+    "min.insync.replicas": ("min.insync.replicas", "1"),
+    "remote.storage.enable": ("", "false"),
+    "retention.bytes": ("log.retention.bytes", "-1"),
+    "retention.ms": ("log.retention.ms", "604800000"),
+    "segment.ms": ("log.roll.ms", "604800000"),
+}
+_USUAL_REPLICAS = 3
+# Where the preferred value is refused, the nearest allowed one is searched for, in these steps.
+_SEARCH_STEPS = {"segment.ms": 1000, "file.delete.delay.ms": 1000, "max.message.bytes": 1}
+
 
 class TopicSpec(NamedTuple):
+    """What a topic should have."""
+
     partitions: int
     required: Config
     preferred: Config  # The broker may refuse these.
@@ -43,9 +76,12 @@ class TopicSpec(NamedTuple):
     def is_trimmed(self) -> bool:
         return self.holds_points and self.required.get("retention.ms") == "-1"
 
-    def needs(self, key: str, config: Config) -> bool:
-        """Whether a topic that has `config` should have `key` altered."""
-        wanted = (self.required | self.preferred)[key]
+    def unmet(self, config: Config) -> Config:
+        """What should be altered in a topic that has `config`."""
+        wanted = self.required | self.preferred
+        return {key: value for key, value in wanted.items() if self._needs(key, value, config)}
+
+    def _needs(self, key: str, wanted: str, config: Config) -> bool:
         # The operator may choose the retention of a topic that holds neither points nor state.
         if key not in config or (key == "retention.ms" and not self.required):
             return False
@@ -54,84 +90,12 @@ class TopicSpec(NamedTuple):
         )
 
 
-def topic_specs(
-    names: KafkaNames,
-    times: SegmentTimes,
-    retention_s: float,
-    shards: int,
-    snapshot_bytes: int,
-    has_assignments: bool,
-) -> dict[str, TopicSpec]:
-    def plain(required: Config, preferred: Config, is_public: bool = False) -> TopicSpec:
-        return TopicSpec(1, required, _MESSAGE_BYTES | _BROKER_TIME | preferred, is_public)
+class _ClusterDefaults:
+    """What a cluster gives a new topic, and how many replicas it is meant to have.
 
-    def erased(
-        partitions: int,
-        roll_s: float,
-        preferred: Config | None = None,
-        retention: Config = _KEEP_ALL,
-        is_public: bool = False,
-    ) -> TopicSpec:
-        segments = {
-            "segment.ms": milliseconds(roll_s),
-            "segment.bytes": str(64 << 20),
-            "file.delete.delay.ms": milliseconds(times.file_delete_s),
-        }
-        preferred = _MESSAGE_BYTES | segments | (preferred or {})
-        return TopicSpec(partitions, retention | _BROKER_TIME, preferred, is_public, True)
+    Hosted services hide much of this. Kafka's own defaults stand in for what cannot be read.
+    """
 
-    changes_retention = _EXPIRING | {"retention.ms": milliseconds(_CHANGES_RETENTION_S)}
-    snapshot_size = {"max.message.bytes": str(snapshot_bytes + BATCH_OVERHEAD_BYTES)}
-    specs = {
-        names.settings: plain(_KEEP_ALL, {}),
-        names.forgets: plain(_KEEP_ALL, {}),
-        names.receipts: plain(_KEEP_ALL, {}, is_public=True),
-        names.rejects: plain({}, _EXPIRING, is_public=True),
-        names.changes: plain({}, changes_retention, is_public=True),
-        names.routed: erased(shards, times.log_roll_s),
-        names.requests: erased(1, times.log_roll_s),
-        names.checkpoints: erased(shards, times.roll_s),
-        names.summaries: erased(shards, times.roll_s),
-        names.merges: erased(1, times.roll_s),
-        names.snapshots: erased(1, times.roll_s, snapshot_size, is_public=True),
-    }
-    if has_assignments:
-        retention = {"retention.ms": milliseconds(retention_s)}
-        specs[names.assignments] = erased(1, times.log_roll_s, retention, _EXPIRING, is_public=True)
-    return specs
-
-
-def expiring(spec: TopicSpec) -> TopicSpec:
-    """For NAME.snapshots where it cannot be trimmed. It holds no state, so it may expire."""
-    retention = {"retention.ms": milliseconds(_UNTRIMMED_RETENTION_S)}
-    return spec._replace(required=_EXPIRING | _BROKER_TIME, preferred=spec.preferred | retention)
-
-
-def milliseconds(seconds: float) -> str:
-    return str(max(1, math.floor(seconds * 1000)))
-
-
-# What a cluster gives a new topic, and how many replicas it is meant to have.
-#
-# Hosted services hide much of this. Kafka's own defaults stand in for what cannot be read.
-
-
-# By topic config: the broker config that gives its default, and Kafka's own default.
-_DEFAULTS = {
-    "cleanup.policy": ("log.cleanup.policy", "delete"),
-    "file.delete.delay.ms": ("log.segment.delete.delay.ms", "60000"),
-    "max.message.bytes": ("message.max.bytes", DEFAULT_MESSAGE_BYTES),
-    "message.timestamp.type": ("log.message.timestamp.type", "CreateTime"),
-    "min.insync.replicas": ("min.insync.replicas", "1"),
-    "remote.storage.enable": ("", "false"),
-    "retention.bytes": ("log.retention.bytes", "-1"),
-    "retention.ms": ("log.retention.ms", "604800000"),
-    "segment.ms": ("log.roll.ms", "604800000"),
-}
-_USUAL_REPLICAS = 3
-
-
-class ClusterDefaults:
     def __init__(self, settings: Settings, admin: Admin) -> None:
         self._settings = settings
         self._admin = admin
@@ -145,7 +109,7 @@ class ClusterDefaults:
             refusal_of(partial(self.learn_from, topic))
 
     def learn_from(self, topic: str) -> None:
-        """An existing topic shows the defaults, also where the brokers' config is hidden."""
+        """Take the defaults from an existing topic, which shows them where the brokers do not."""
         if found := self._admin.describe(topic):
             self._replicas_seen = max(self._replicas_seen, found.replicas)
             self.topic_config |= self._admin.topic_config(topic, overridden=False)
@@ -157,7 +121,7 @@ class ClusterDefaults:
 
     @cached_property
     def replicas(self) -> int:
-        """For new topics. A broker that is down is not listed, but it counts."""
+        """The replicas of a new topic. A broker that is down is not listed, but it counts."""
         if self._settings.replication:
             return self._settings.replication
         internal = ("offsets.topic", "transaction.state.log")
@@ -168,7 +132,7 @@ class ClusterDefaults:
         return next(filter(self._can_place, range(_USUAL_REPLICAS, known, -1)), known)
 
     def durability(self, replicas: int) -> Config:
-        """With three replicas or more, a write must reach two, and one broker may be down."""
+        """The config by which a write reaches two of three replicas, so that one may be down."""
         in_sync = min(max(2, int(self.topic_config["min.insync.replicas"])), replicas - 1)
         return {"min.insync.replicas": str(in_sync)} if replicas > 2 else {}
 
@@ -183,7 +147,7 @@ class ClusterDefaults:
 
 
 def _readable_configs(admin: Admin, brokers: list[int]) -> list[Config]:
-    """At least one, which is empty if they are hidden. A broker that hangs is left out."""
+    """The brokers' configs, or an empty one if they are hidden. A broker that hangs is left out."""
     configs = []
     failure = KafkaException(KafkaError(KafkaError._ALL_BROKERS_DOWN))
     for broker in brokers:
@@ -198,14 +162,9 @@ def _readable_configs(admin: Admin, brokers: list[int]) -> list[Config]:
     return configs
 
 
-# Finding the topic configs that a cluster allows, by validate-only calls, and applying them.
-
-
-# Where the preferred value is refused, the nearest allowed one is searched for, in these steps.
-_SEARCH_STEPS = {"segment.ms": 1000, "file.delete.delay.ms": 1000, "max.message.bytes": 1}
-
-
 class TopicPlan(NamedTuple):
+    """What a topic can have on this cluster, and the changes that give it that."""
+
     topic: str
     spec: TopicSpec
     exists: bool
@@ -218,7 +177,7 @@ class TopicPlan(NamedTuple):
     @property
     def message_bytes(self) -> int:
         """The largest batch that it takes. A batch must also fit a segment."""
-        limit = int(self.config.get("max.message.bytes", LEAST_MESSAGE_BYTES))
+        limit = int(self.config.get("max.message.bytes", _LEAST_MESSAGE_BYTES))
         return min(limit, int(self.config.get("segment.bytes", limit)))
 
     def faults(self) -> list[str]:
@@ -236,27 +195,25 @@ class TopicPlan(NamedTuple):
             faults.append(
                 f"{self.topic} needs {self.spec.partitions} partitions, and has {self.partitions}"
             )
-        if self.message_bytes < LEAST_MESSAGE_BYTES:
-            faults.append(f"{self.topic} needs max.message.bytes of {LEAST_MESSAGE_BYTES} or more")
+        if self.message_bytes < _LEAST_MESSAGE_BYTES:
+            faults.append(f"{self.topic} needs max.message.bytes of {_LEAST_MESSAGE_BYTES} or more")
         return faults
 
 
 class TopicPlanner:
-    def __init__(self, admin: Admin, cluster: ClusterDefaults) -> None:
+    """Finds the configs that a cluster allows for one topic, and applies them."""
+
+    def __init__(self, settings: Settings, admin: Admin) -> None:
+        self.cluster = _ClusterDefaults(settings, admin)
         self._admin = admin
-        self._cluster = cluster
         self._nearest: dict[tuple[bool, str, str, str | None], str | None] = {}
 
     def plan(self, topic: str, spec: TopicSpec) -> TopicPlan:
-        """Changes nothing."""
+        """Plan to create the topic, or to alter it. This changes nothing."""
         if (found := self._admin.describe_if_allowed(topic)) is None:
-            return self.plan_creation(topic, spec, self._cluster.replicas)
+            return self.plan_creation(topic, spec, self.cluster.replicas)
         config = self._admin.topic_config(topic)
-        wanted = {
-            key: value
-            for key, value in (spec.required | spec.preferred).items()
-            if spec.needs(key, config)
-        }
+        wanted = spec.unmet(config)
 
         def refusal(changes: Config) -> str | None:
             return refusal_of(partial(self._admin.alter, topic, changes, validate_only=True))
@@ -272,7 +229,7 @@ class TopicPlanner:
         if not plan.exists:
             require_no_faults(plan)
             self._admin.create(plan.topic, plan.partitions, plan.replicas, plan.changes)
-            self._cluster.learn_from(plan.topic)
+            self.cluster.learn_from(plan.topic)
             self._await_created(plan.topic)
             return self.apply(self.plan(plan.topic, plan.spec))
         if plan.changes:
@@ -284,8 +241,8 @@ class TopicPlanner:
         return plan
 
     def plan_creation(self, topic: str, spec: TopicSpec, replicas: int) -> TopicPlan:
-        defaults = self._cluster.topic_config
-        durability = self._cluster.durability(replicas)
+        defaults = self.cluster.topic_config
+        durability = self.cluster.durability(replicas)
         wanted = durability | spec.required | spec.preferred
         if spec.holds_points:
             wanted |= {key: "false" for key in TIERING_KEYS if key in defaults}
@@ -311,7 +268,7 @@ class TopicPlanner:
         refusal: Callable[[Config], str | None],
         exists: bool = False,
     ) -> Config:
-        """Each key is tried alone, so that a refused one does not cost the others."""
+        """What is allowed of `wanted`. Each key is tried alone, so one refusal spares the rest."""
         allowed = {}
         for key, value in wanted.items():
             question = exists, key, value, current.get(key)
@@ -323,23 +280,150 @@ class TopicPlanner:
         return allowed
 
     def _await_created(self, topic: str) -> None:
-        try:
-            found = self._admin.describe_once_known(topic)
-        except KafkaException as error:
-            if not is_refusal(error):
-                raise
-            found = None
-        if not found:
-            raise UsageError(f"{topic} was created, and is gone again, or Shoal has no right on it")
+        with suppressed(*REFUSALS):
+            if self._admin.describe_once_known(topic):
+                return
+        raise UsageError(f"{topic} was created, and is gone again, or Shoal has no right on it")
 
     def _config_after(self, plan: TopicPlan, before: Config) -> Config:
-        """Brokers hear of a change a moment after the controller has accepted it."""
+        """The altered config. Brokers hear of it a moment after the controller has accepted it."""
         for _ in range(40):
             config = self._admin.topic_config(plan.topic)
             if config != before or plan.changes.items() <= config.items():
                 break
             time.sleep(0.05)
         return config
+
+
+class TopicSetup:
+    """All of Shoal's topics on one cluster, and the erasure schedule that they allow."""
+
+    def __init__(self, settings: Settings, admin: Admin, shards: int, snapshot_bytes: int) -> None:
+        self._settings = settings
+        self._admin = admin
+        self._names = KafkaNames(settings.name)
+        self._shards = shards
+        self._snapshot_bytes = snapshot_bytes
+        self._planner = TopicPlanner(settings, admin)
+        self._cluster = self._planner.cluster
+        # The topic's old records fall under the deadline also after the setting is turned off.
+        has_topic = admin.describe_if_allowed(self._names.assignments) is not None
+        self._has_assignments = settings.assignments or has_topic
+
+    def plan(self, holding_points: bool) -> Plans:
+        """Plan the topics that hold points, or the others. This changes nothing."""
+        specs = self._specs(preferred_schedule(self._settings, self._cluster.retention_check_s))
+        plans = {
+            topic: self._planner.plan(topic, spec)
+            for topic, spec in specs.items()
+            if spec.holds_points == holding_points
+        }
+        return self._with_retention(plans)
+
+    def apply(self, plans: Plans) -> Plans:
+        """Create or alter the topics, and return the plans with the configs that are read back."""
+        require_no_faults(*plans.values())
+        applied = {topic: self._planner.apply(plan) for topic, plan in plans.items()}
+        applied = {
+            topic: self._planner.apply(plan)
+            for topic, plan in self._with_retention(applied).items()
+        }
+        for warning in self.replica_faults(applied):
+            logs.warn(warning)
+        return applied
+
+    def schedule(self, plans: Plans) -> ErasureSchedule:
+        check_s = self._cluster.retention_check_s
+        schedule = choose_schedule(self._settings, check_s, plans.values())
+        require_expiry(schedule, plans.values())
+        return schedule
+
+    def snapshot_bytes(self, plans: Plans) -> int:
+        """The size of the largest snapshot that is needed, and that its topic takes."""
+        allowed = plans[self._names.snapshots].message_bytes - _BATCH_OVERHEAD_BYTES
+        return min(self._snapshot_bytes, allowed)
+
+    def replica_faults(self, plans: Plans) -> Iterator[str]:
+        """What is wrong with the replicas, in one line for all topics that have the same fault."""
+        topics: dict[str, list[str]] = {}
+        for topic, plan in plans.items():
+            in_sync = int(plan.config.get("min.insync.replicas", 1))
+            if plan.replicas < in_sync:
+                fault = f"min.insync.replicas is {in_sync}, so brokers may refuse every write"
+            elif plan.replicas < self._cluster.replicas:
+                fault = f"the cluster is meant to have {self._cluster.replicas}"
+            elif plan.replicas == in_sync > 1:
+                fault = f"min.insync.replicas is {in_sync}, so snapshots stop when one broker does"
+            else:
+                continue
+            topics.setdefault(f"{plan.replicas} replica(s), and {fault}", []).append(topic)
+        return (f"{', '.join(names)}: {fault}" for fault, names in topics.items())
+
+    def _specs(self, schedule: ErasureSchedule) -> dict[str, TopicSpec]:
+        """What each topic should have, to keep `schedule`."""
+        names = self._names
+        times = SegmentTimes.wanted(schedule.deadline_s)
+
+        def plain(required: Config, preferred: Config, is_public: bool = False) -> TopicSpec:
+            return TopicSpec(1, required, _MESSAGE_BYTES | _BROKER_TIME | preferred, is_public)
+
+        def erased(
+            partitions: int,
+            roll_s: float,
+            preferred: Config | None = None,
+            retention: Config = _KEEP_ALL,
+            is_public: bool = False,
+        ) -> TopicSpec:
+            segments = {
+                "segment.ms": _milliseconds(roll_s),
+                "segment.bytes": str(64 << 20),
+                "file.delete.delay.ms": _milliseconds(times.file_delete_s),
+            }
+            preferred = _MESSAGE_BYTES | segments | (preferred or {})
+            return TopicSpec(partitions, retention | _BROKER_TIME, preferred, is_public, True)
+
+        changes_retention = _EXPIRING | {"retention.ms": _milliseconds(_CHANGES_RETENTION_S)}
+        snapshot_size = {"max.message.bytes": str(self._snapshot_bytes + _BATCH_OVERHEAD_BYTES)}
+        specs = {
+            names.settings: plain(_KEEP_ALL, {}),
+            names.forgets: plain(_KEEP_ALL, {}),
+            names.receipts: plain(_KEEP_ALL, {}, is_public=True),
+            names.rejects: plain({}, _EXPIRING, is_public=True),
+            names.changes: plain({}, changes_retention, is_public=True),
+            names.routed: erased(self._shards, times.log_roll_s),
+            names.requests: erased(1, times.log_roll_s),
+            names.checkpoints: erased(self._shards, times.roll_s),
+            names.summaries: erased(self._shards, times.roll_s),
+            names.merges: erased(1, times.roll_s),
+            names.snapshots: erased(1, times.roll_s, snapshot_size, is_public=True),
+        }
+        if self._has_assignments:
+            retention = {"retention.ms": _milliseconds(schedule.retention_s)}
+            specs[names.assignments] = erased(
+                1, times.log_roll_s, retention, _EXPIRING, is_public=True
+            )
+        return specs
+
+    def _with_retention(self, plans: Plans) -> Plans:
+        """Plan again the topics whose retention depends on what the broker allows."""
+        snapshots = self._names.snapshots
+        assignments = self._names.assignments
+        if snapshots not in plans:
+            return plans
+        check_s = self._cluster.retention_check_s
+        try:
+            schedule = choose_schedule(self._settings, check_s, plans.values())
+        except UsageError:
+            return plans  # `schedule` raises it again, after the topics' own faults are reported.
+        specs = self._specs(schedule)
+        changed = {assignments: specs[assignments]} if assignments in plans else {}
+        if not schedule.is_promised and trim_refusal(self._admin, plans[snapshots]):
+            # It cannot be trimmed. It holds no state, so it may expire instead.
+            retention = {"retention.ms": _milliseconds(_UNTRIMMED_RETENTION_S)}
+            changed[snapshots] = specs[snapshots]._replace(
+                required=_EXPIRING | _BROKER_TIME, preferred=specs[snapshots].preferred | retention
+            )
+        return plans | {topic: self._planner.plan(topic, spec) for topic, spec in changed.items()}
 
 
 def nearest_allowed(
@@ -369,3 +453,7 @@ def nearest_allowed(
 def require_no_faults(*plans: TopicPlan) -> None:
     if faults := [fault for plan in plans for fault in plan.faults()]:
         raise UsageError(f"{faults[0]}. `shoal doctor` prints what to create or change")
+
+
+def _milliseconds(seconds: float) -> str:
+    return str(max(1, math.floor(seconds * 1000)))

@@ -8,7 +8,6 @@ from confluent_kafka import KafkaException
 
 from scripts.worker_process import wait_for
 from worker.config.settings import Settings
-from worker.kafka import group
 from worker.kafka.admin import Admin
 from worker.kafka.clients import Clients
 from worker.kafka.group import GroupMember
@@ -22,7 +21,7 @@ def join(new_fleet):
     topic = fleet.create_input(2)
     properties = {"session.timeout.ms": "3000", "heartbeat.interval.ms": "200"}
     clients = Clients(Settings(bootstrap=fleet.clients.bootstrap, kafka=properties))
-    return lambda: closing(GroupMember(clients, fleet.names.route_group, [topic]))
+    return lambda **more: closing(GroupMember(clients, fleet.names.route_group, [topic], **more))
 
 
 def await_partitions(member, count):
@@ -43,10 +42,9 @@ def test_a_blocked_loop_holds_up_no_rebalance_and_cannot_commit_what_it_lost(joi
             assert blocked.metadata is not None
 
 
-def test_a_stuck_loop_loses_its_partitions_and_joins_again(join, monkeypatch):
+def test_a_stuck_loop_loses_its_partitions_and_joins_again(join):
     """Its client goes on sending heartbeats, so the session alone would never end."""
-    monkeypatch.setattr(group, "_STUCK_AFTER_S", 1)
-    with join() as stuck:
+    with join(stuck_after_s=1) as stuck:
         await_partitions(stuck, 2)
         with join() as other:
             await_partitions(other, 2)

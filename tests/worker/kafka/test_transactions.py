@@ -51,11 +51,19 @@ def test_a_new_owner_aborts_the_transaction_that_the_last_one_left_open(new_flee
     first.offsets[partition] = 7
     left_open.offsets[partition] = 8
     left_open.put(partition, [b'"aborted"'])
+    make_producer = fleet.clients.transactional_producer
+    dying = None
+
+    def make_one_that_may_die(*arguments):
+        nonlocal dying
+        dying = mock.Mock(wraps=make_producer(*arguments))
+        return dying
+
+    fleet.clients.transactional_producer = make_one_that_may_die
     transactions = producer_of(fleet)
     with closing(GroupMember(fleet.clients, group, [fleet.input])) as membership:
         fleet.wait_for(lambda: membership.poll() or membership.assignment, "the assignment")
         assert transactions.commit(first, membership)
-        dying = transactions._producer = mock.Mock(wraps=transactions._producer)
         dying.commit_transaction = lambda timeout_s: dying.flush(timeout_s)
         transactions.commit(left_open, membership)
 
