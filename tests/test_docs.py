@@ -14,7 +14,7 @@ import pytest
 from scripts.worker_process import PATIENCE_S, ROOT
 from tests.schemas import validate
 from worker.cli.options import OPTIONS
-from worker.config.option import flag_name
+from worker.config.values import flag_name
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]

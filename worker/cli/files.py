@@ -21,9 +21,8 @@ from algorithms.core.labels import NO_LABEL
 from worker.cli.compiling import compile_on_all_cores
 from worker.cli.options import OPTIONS
 from worker.cli.terminal import progress_bar
-from worker.config.option import flag_name
 from worker.config.settings import Settings
-from worker.config.values import spell_length
+from worker.config.values import flag_name, spell_length
 from worker.errors import UsageError
 from worker.events import NULL_POINT, OUT_OF_BOUNDS, Events
 from worker.files import EventFile

@@ -18,8 +18,8 @@ from click.core import ParameterSource
 
 from worker import logs, models
 from worker.config.mapping import Mapping
-from worker.config.option import SECTIONS, Option, flag_name, options_of
 from worker.config.settings import FileSettings, Settings
+from worker.config.values import SECTIONS, Option, flag_name, options_of
 from worker.errors import UsageError
 
 _MODEL_SETTINGS = list(map(models.settings_class, models.MODEL_NAMES))

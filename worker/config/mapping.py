@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import click
 
-from worker.config.option import flag_name, setting
-from worker.config.values import CommaSeparated
+from worker.config.values import CommaSeparated, flag_name, setting
 from worker.errors import UsageError
 
 

@@ -8,8 +8,7 @@ import click
 
 from worker.config import values
 from worker.config.mapping import Mapping
-from worker.config.option import setting
-from worker.config.values import CommaSeparated, Integer
+from worker.config.values import CommaSeparated, Integer, setting
 from worker.errors import UsageError
 
 METRICS = ("geo", "euclidean", "cosine", "hausdorff", "geo-hausdorff")

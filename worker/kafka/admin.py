@@ -172,7 +172,7 @@ class Admin:
         self._await(topic, exists=False)
 
     def topic_config(self, topic: str, overridden: bool | None = None) -> dict[str, str]:
-        """All entries, or only those that the topic overrides, or only those that it inherits."""
+        """A topic's config: all of it, or only what the topic overrides, or what it inherits."""
         resource = ConfigResource(ResourceType.TOPIC, topic)
         return _with_quick_tries(partial(self._config, resource, overridden))
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Partition(NamedTuple):
+    """One partition of a topic, which is also called a log."""
+
     topic: str
     number: int = 0
 

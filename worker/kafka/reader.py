@@ -27,6 +27,8 @@ class OffsetOutOfRangeError(Exception):
 
 
 class Record(NamedTuple):
+    """A committed record, as a cursor gives it."""
+
     offset: int
     time_s: float
     value: bytes | None

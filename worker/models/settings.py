@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from worker.config.option import setting
-from worker.config.values import Integer
+from worker.config.values import Integer, setting
 
 
 @dataclass(frozen=True)

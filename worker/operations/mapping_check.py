@@ -55,9 +55,9 @@ class _Sampled(NamedTuple):
 
 
 def check_mapping(settings: Settings, clients: Clients, admin: Admin) -> dict[str, str]:
-    """Raises UsageError, with the setting to fix, if a topic's records do not fit its mapping.
+    """Try each topic's mapping, and return the topics that could not be checked, with the causes.
 
-    Returns the topics that could not be checked, each with the cause.
+    Raises UsageError, with the setting to fix, if a topic's records do not fit its mapping.
     """
     mappings = {topic: settings.mapping(topic) for topic in settings.input_topics()}
     tables = [topic for topic, mapping in mappings.items() if mapping.format == "debezium"]

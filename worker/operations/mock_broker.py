@@ -25,6 +25,8 @@ PARTITIONS = 4
 
 
 class InProcessBroker:
+    """A running broker, with all that `provision` would give a worker on a real one."""
+
     def __init__(self, settings: Settings) -> None:
         self._owner = Producer({"test.mock.num.brokers": 1, "log_level": 0})
         (broker,) = self._owner.list_topics(timeout=TIMEOUT_S).brokers.values()
@@ -45,6 +47,8 @@ class InProcessBroker:
 
 
 class _MockAdmin(Admin):
+    """Stands in for the admin requests that the in-process broker does not have."""
+
     def ids(self, topics: Iterable[str]) -> TopicIds:
         return dict.fromkeys(topics)
 
@@ -57,5 +61,5 @@ class _MockAdmin(Admin):
     def committed(
         self, group: str, partitions: list[Partition], settled: bool
     ) -> dict[Partition, int]:
-        """Nothing to resume from, and no shard that intake would have to wait for."""
+        """Offsets by which there is nothing to resume from, and no shard for intake to wait for."""
         return {} if settled else self.ends(partitions)

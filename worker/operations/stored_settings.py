@@ -13,9 +13,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from worker import logs
-from worker.config.option import flag_name
 from worker.config.settings import Settings
-from worker.config.values import spell_duration
+from worker.config.values import flag_name, spell_duration
 from worker.erasure.deadline import DEFAULT_DEADLINE_S
 from worker.errors import ShoalError, UsageError
 from worker.kafka.admin import Admin, TopicIds

@@ -20,8 +20,7 @@ from tests.worker.web import conftest as web
 from worker import models
 from worker.cli import shoal
 from worker.cli.tables import print_records, print_snapshot
-from worker.config.option import setting
-from worker.config.values import Number
+from worker.config.values import Number, setting
 from worker.models import presentation
 from worker.models.model import Answer, Model
 from worker.models.presentation import Presentation

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from worker.config import values
-from worker.config.option import setting
-from worker.config.values import Length, Number
+from worker.config.values import Length, Number, setting
 from worker.models.settings import MemberSettings
 
 

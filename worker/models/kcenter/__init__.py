@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from worker.config.option import setting
-from worker.config.values import Number
+from worker.config.values import Number, setting
 from worker.models.settings import KSetting
 
 
