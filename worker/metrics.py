@@ -13,6 +13,9 @@ from prometheus_client.registry import Collector
 
 from algorithms.model import Work
 
+# The point table and the ordering rules serve all models, and are charged once under this name.
+SHARED = "table"
+SNAPSHOTS = "snapshots"  # Stands in for a shard in the erasure metric of the merger's logs.
 _DELAY_BUCKETS_S = (0.5, 1, 1.5, 2, 3, 5, 10, 30, 60, 300)
 
 
@@ -34,6 +37,9 @@ class AgeGauge(Collector):
 
     def remove(self, *labels: object) -> None:
         self._moments.pop(tuple(map(str, labels)), None)
+
+    def clear(self) -> None:
+        self._moments.clear()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         family = GaugeMetricFamily(self._name, self._description, labels=self._labels)
@@ -176,6 +182,20 @@ class Metrics:
         ):
             gauge.remove(shard)
 
+    def drop_merger(self) -> None:
+        """Stop reporting what only the worker that merges knows."""
+        for gauge in (
+            self.summary_age,
+            self.snapshot_age,
+            self.event_time_lag,
+            self.ratio,
+            self.clusters,
+        ):
+            gauge.clear()
+        self.unerased_age.remove(SNAPSHOTS)
+        self.groups.set(0)
+        self.report_waiting(())
+
     def _counter(self, name: str, description: str, *labels: str) -> prometheus.Counter:
         return prometheus.Counter(f"shoal_{name}", description, labels, registry=self.registry)
 
@@ -186,13 +206,6 @@ class Metrics:
         gauge = AgeGauge(name, description, list(labels), lambda: self.now_s())
         self.registry.register(gauge)
         return gauge
-
-
-# Charging CPU time and counted work to a model's metrics.
-
-
-# The point table and the ordering rules serve all models, and are charged once under this name.
-SHARED = "table"
 
 
 @dataclass

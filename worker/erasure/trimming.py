@@ -267,10 +267,10 @@ class KeyedLog(Generic[Key]):
         self._bytes = 0
 
     def wrote(
-        self, offset: int, now_s: float, sizes: dict[Key, int], keys: Collection[Key]
+        self, written: Written, now_s: float, sizes: dict[Key, int], keys: Collection[Key]
     ) -> None:
-        """Note values of these sizes, committed from `offset` on. Only `keys` must stay."""
-        write = _Write(offset, now_s, self._bytes)
+        """Note that a transaction has committed values of these sizes. Only `keys` must stay."""
+        write = _Write(written[self.partition], now_s, self._bytes)
         self._writes.append(write)
         self._bytes += sum(sizes.values())
         kept = {key: at for key, at in self._current.items() if key in keys and key not in sizes}

@@ -44,9 +44,9 @@ def in_background(call: Callable[[], Result], doing: str) -> Steps[Result]:
             yield
 
 
-def is_finished(steps: Steps[None]) -> bool:
-    """Advance the work until it must wait."""
-    return next(steps, True) is True
+def advance(steps: Steps[None]) -> bool:
+    """Do the work until it must wait. False once it is done."""
+    return next(steps, True) is None
 
 
 class PeriodicThread:

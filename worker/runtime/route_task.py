@@ -1,8 +1,13 @@
-"""The route step on Kafka: input partitions in, blocks and rejects out, in one transaction."""
+"""The route step on Kafka: input partitions in, blocks and rejects out, in one transaction.
+
+`RouteTask` does that. The functions after it find where its reading goes on after a rebalance or a
+restart, and stop the worker if input was lost in between, since removals may have been.
+"""
 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import filterfalse
 from typing import NamedTuple
 
@@ -14,25 +19,33 @@ from worker.decode.registry import RegistryUnavailable
 from worker.errors import ShoalError
 from worker.events import DELETE
 from worker.kafka.admin import Admin, Watermarks
-from worker.kafka.background import Steps, in_background, is_finished
+from worker.kafka.background import Steps, in_background
 from worker.kafka.clients import Clients, ReconnectingConsumer
 from worker.kafka.errors import log_or_raise
 from worker.kafka.group import GroupMember
 from worker.kafka.names import Partition
 from worker.kafka.reader import Record, partition_of_message, read_range
-from worker.kafka.transactions import Transaction, TransactionalProducer
-from worker.pipeline.blocks import Block, Edits, source_of
+from worker.kafka.transactions import Transaction
+from worker.pipeline.blocks import Edits, source_of
 from worker.pipeline.merge import MergerState
 from worker.pipeline.reread import Fates, Reread, Survey
 from worker.pipeline.route import Router, edits_of, forgotten_hashes
 from worker.pipeline.store.tombstones import FOREVER, NEVER
 from worker.runtime.context import Context, EndOffsets
 from worker.runtime.intake import Intake, Rejected
+from worker.runtime.task import Task
 from worker.storage.codec import pack
 from worker.storage.log import read_merger_state
 from worker.storage.removals import Forgets, read_removals, read_survey
 
-# Where reading of the input goes on, and whether anything was lost in between.
+_RECORDS_IN_BATCH = 5000
+_FIRST_RECORD_BYTES = 80_000  # The size that a record is taken to have until one has been read.
+_COMMIT_EVERY_S = 0.25
+_COMMIT_EVERY_S_WHEN_BEHIND = 1.0  # Larger blocks are cheaper, and their events are late anyway.
+_REGISTRY_PATIENCE_S = 2  # A lookup may take this long before the worker is not ready.
+# Intake waits while a shard is this many routed records behind, plus some for each input partition.
+_MOST_BACKLOG = 400
+_BACKLOG_FOR_INPUT = 20
 
 
 class Resumption(NamedTuple):
@@ -40,6 +53,220 @@ class Resumption(NamedTuple):
 
     offsets: dict[Partition, int]
     fates: Fates | None = None
+
+
+class RouteTask(Task):
+    """Reads this worker's share of the input and the requests, and sends each edit to its shard.
+
+    Its only state is its offsets, so a restore just finds those. Unlike the other tasks it lasts
+    through rebalances, and starts over at each. With no partitions it only sends idle blocks.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        member: GroupMember,
+        consumer: ReconnectingConsumer,
+        find_resumption: Callable[[list[Partition]], Resumption],
+    ) -> None:
+        super().__init__(context)
+        self._member = member
+        self._consumer = consumer
+        self._find_resumption = find_resumption
+        self._static = self._deployment.state.static
+        self._intake = Intake(context.settings, self._static.metric)
+        self._record_bytes = _FIRST_RECORD_BYTES
+        self._decoded_at = self._clock.monotonic()
+        self._sent_at = -math.inf  # The first block tells the shards this worker's settings.
+        self._reported_at = -math.inf
+        self._metrics.input_age.since(self._clock.time())
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.close()
+        self._assignment = self._member.assignment
+        self._start_router(Resumption({}))
+        self._sent_positions: dict[Partition, int] = {}
+        self._rejected: list[Rejected] = []
+        self._read_bytes = 0
+        self._undecoded: list[Message] = []  # They wait for the Schema Registry.
+        self._is_paused = False  # Whether it waits for a shard that is far behind.
+        self.is_busy = False  # Whether more input is waiting.
+        self._restoring = self._restore() if self._assignment else None
+
+    def _start_router(self, resumption: Resumption) -> None:
+        self._positions = resumption.offsets  # The offset after the last record that was read.
+        self._router = Router(
+            self._static,
+            self._deployment.dynamic,
+            _by_source(resumption.offsets),
+            self._deployment.state.token,
+            resumption.fates,
+        )
+        self._noted_ends: EndOffsets | None = None
+
+    @property
+    def not_ready_reason(self) -> str | None:
+        if self._undecoded and self._clock.monotonic() - self._decoded_at > _REGISTRY_PATIENCE_S:
+            return "waiting for the Schema Registry"
+        return "finding the input's offsets" if self._restoring else None
+
+    def poll(self) -> None:
+        if self._consumer.reconnect_if_needed() or self._member.assignment != self._assignment:
+            self._start_over()
+        super().poll()
+
+    def write(self, transaction: Transaction) -> None:
+        """Add the blocks, forgets and rejects of all that was read since the last time."""
+        if self._restoring or not self._is_send_due():
+            return
+        edits = self._router.take_edits()
+        rejected = self._rejected
+        self._rejected = []
+        self._read_bytes = 0
+        self._sent_at = self._clock.monotonic()
+        self._sent_positions = dict(self._positions)
+        self._noted_ends = None  # The offsets that are now sent may have reached them.
+
+        transaction.offsets |= self._positions
+        sources = list(_by_source(self._context.monitor.newest.inputs | self._positions))
+        now_ms = round(self._clock.time() * 1000)
+        assign_from = self._deployment.first_merger_state.assign_from
+        offsets = _by_source(self._positions)
+        for shard, block in self._router.blocks(edits, offsets, sources, now_ms, assign_from):
+            transaction.put(Partition(self._names.routed, shard), pack(block))
+        if edits:
+            self._put_forgets(edits, transaction)
+        if rejected:
+            transaction.put(Partition(self._names.rejects), (each.json() for each in rejected))
+            transaction.on_commit.append(lambda _: self._report_rejected(rejected))
+
+    def close(self) -> None:
+        self._consumer.client.unassign()
+        self._metrics.input_lag.clear()
+
+    def _restore(self) -> Steps[None]:
+        find = partial(self._find_resumption, list(self._assignment))
+        resumption = yield from in_background(find, "finding the input's offsets")
+        self._start_router(resumption)
+        self._consumer.client.assign(
+            [TopicPartition(*partition, start) for partition, start in self._positions.items()]
+        )
+
+    def _read(self) -> None:
+        ends = self._context.monitor.newest
+        if ends is not self._noted_ends:
+            self._noted_ends = ends
+            self._router.note_ends(_by_source(ends.inputs), int(ends.taken_s * 1000))
+        self._is_paused = ends.backlog > _MOST_BACKLOG + _BACKLOG_FOR_INPUT * len(ends.inputs)
+        self.is_busy = not self._is_paused and self._take_batch()
+        self._metrics.intake_paused.set(self._is_paused or bool(self._undecoded))
+        self._report_lag()
+
+    def _is_send_due(self) -> bool:
+        if self._positions != self._sent_positions:
+            wait_s = _COMMIT_EVERY_S_WHEN_BEHIND if self.is_busy else _COMMIT_EVERY_S
+        else:
+            wait_s = math.inf if self._is_paused else self._schedule.idle_block_s
+        is_full = self._read_bytes >= self._context.budget.bytes
+        return is_full or self._clock.monotonic() - self._sent_at > wait_s
+
+    def _take_batch(self) -> bool:
+        """Decode the next records, and hand their edits to the router. True if more may wait."""
+        # Two batches fill a transaction, so fewer records are read at a time when they are large.
+        batch_size = min(
+            _RECORDS_IN_BATCH, self._context.budget.bytes // 2 // self._record_bytes + 1
+        )
+        messages = self._undecoded or self._consumer.client.consume(batch_size, 0)
+        self._undecoded = []
+        errors = list(filter(Message.error, messages))
+        records = list(filterfalse(Message.error, messages)) if errors else messages
+        requests = []
+        topic = self._names.requests
+        if topic in set(map(Message.topic, records)):
+            requests = [each for each in records if each.topic() == topic]
+            records = [each for each in records if each.topic() != topic]
+        try:
+            batches = self._intake.take(records)
+        except RegistryUnavailable:
+            self._undecoded = messages
+            return False
+        self._decoded_at = self._clock.monotonic()
+        for batch in batches:
+            columns = batch.sources, batch.offsets, batch.timestamps_ms
+            self._add(edits_of(self._static, batch.events, *columns))
+            self._rejected += batch.rejected
+            self._positions |= batch.positions
+        if requests:
+            self._add_requests(requests)
+        if records:
+            self._metrics.input_age.since(self._clock.time())
+            self._count_bytes(records)
+        for message in errors:
+            self._handle_error(message)
+        return len(messages) >= batch_size and not self._restoring
+
+    def _add(self, edits: Edits) -> None:
+        if ahead := self._router.add(edits, round(self._clock.time() * 1000)):
+            self._metrics.clamped_times.inc(ahead)
+            logs.warn("inserts have times in the future, and count as sent now", inserts=ahead)
+
+    def _add_requests(self, messages: list[Message]) -> None:
+        partition = partition_of_message(messages[0])
+        records = [
+            Record(each.offset() or 0, each.timestamp()[1] / 1000, each.value())
+            for each in messages
+        ]
+        edits, causes = read_removals(self._static.metric, partition, records)
+        self._add(edits)
+        self._rejected += (Rejected(*partition, *each, True) for each in causes.items())
+        self._positions[partition] = records[-1].offset + 1
+        self._count_bytes(messages)
+
+    def _count_bytes(self, records: list[Message]) -> None:
+        sample = records[:: len(records) // 16 + 1]
+        self._record_bytes = 100 + sum(map(len, sample)) // len(sample)
+        self._read_bytes += self._record_bytes * len(records)
+
+    def _handle_error(self, message: Message) -> None:
+        partition = partition_of_message(message)
+        error = message.error()
+        assert error
+        if error.code() == KafkaError._AUTO_OFFSET_RESET:
+            self._start_over()  # The offset is out of range. The restore reports the lost records.
+        elif error.code() != KafkaError._PARTITION_EOF:
+            log_or_raise(error, f"reading {partition.topic}")
+        elif partition in self._positions:
+            # Transaction markers and aborted records take offsets, and are never delivered.
+            self._positions[partition] = max(self._positions[partition], message.offset() or 0)
+
+    def _put_forgets(self, edits: Edits, transaction: Transaction) -> None:
+        """Add what a reset must know of these edits, whatever else is left of them by then."""
+        partition = Partition(self._names.forgets)
+        for forgets in Forgets.of_hashes(forgotten_hashes(self._static, edits)):
+            transaction.put(partition, pack(forgets))
+        is_requested = edits.sources == source_of(self._names.requests, 0)
+        if (edits.ops[is_requested] == DELETE).any():
+            transaction.put(partition, pack(Forgets(has_requested_deletes=True)))
+
+    def _report_rejected(self, rejected: list[Rejected]) -> None:
+        self._metrics.events.labels("unknown", "rejected").inc(len(rejected))
+        self._metrics.unreadable_removals.inc(sum(each.maybe_removal for each in rejected))
+        logs.warn("records were rejected", see=self._names.rejects, cause=rejected[0].cause)
+
+    def _report_lag(self) -> None:
+        if self._clock.monotonic() - self._reported_at < _COMMIT_EVERY_S:
+            return
+        self._reported_at = self._clock.monotonic()
+        ends = self._context.monitor.newest.inputs
+        for partition, position in self._positions.items():
+            if partition.topic != self._names.requests:
+                lag = max(0, ends.get(partition, 0) - position)
+                self._metrics.input_lag.labels(*partition).set(lag)
+
+
+def _by_source(offsets: dict[Partition, int]) -> dict[int, int]:
+    return {source_of(*partition): offset for partition, offset in offsets.items()}
 
 
 def find_resumption(context: Context, clients: Clients, partitions: list[Partition]) -> Resumption:
@@ -83,7 +310,7 @@ def _find_start_offsets(
     # The group's offsets may have expired or been wound back. The last snapshot's are never ahead
     # of them, and shards skip what they are sent twice.
     are_invalid = any(starts.get(each, -1) < watermarks[each].start for each in partitions)
-    needs_state = are_invalid or any(kept is not None for kept in kept_s.values())
+    needs_state = are_invalid or any(map(math.isfinite, kept_s.values()))
     state = (read_merger_state(clients, admin) if needs_state else None) or MergerState()
     for partition, (first, end) in watermarks.items():
         source = source_of(*partition)
@@ -94,24 +321,26 @@ def _find_start_offsets(
         if partition.topic == context.names.requests:
             offset = max(offset, first)  # Only what is applied is trimmed.
         _require_offset(context, partition, offset, Watermarks(first, end))
-        if offset < end and source in state.read_at_ms:
-            away_s = context.clock.time() - state.read_at_ms[source] / 1000
-            _require_tombstones(context, partition, away_s, kept_s[partition.topic])
+        away_s = context.clock.time() - state.read_at_ms.get(source, math.inf) / 1000
+        if offset < end and away_s > kept_s[partition.topic]:
+            kept = spell_duration(kept_s[partition.topic])
+            cause = f"was not read for longer than its delete.retention.ms of {kept}"
+            _report_lost_input(context, partition, f"is compacted, and {cause}")
         starts[partition] = max(offset, first)
     return starts
 
 
-def _tombstones_kept_s(admin: Admin, topic: str) -> float | None:
-    """How long a compacted topic keeps null records. None for any other topic."""
+def _tombstones_kept_s(admin: Admin, topic: str) -> float:
+    """How long compaction leaves a topic's null records: for ever, unless it is compacted."""
     try:
         config = admin.topic_config(topic)
     except KafkaException as error:
         if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
             raise
         logs.info("cannot tell whether an input is compacted: allow DescribeConfigs", topic=topic)
-        return None
+        return math.inf
     if "compact" not in config.get("cleanup.policy", "") or "delete.retention.ms" not in config:
-        return None
+        return math.inf
     return int(config["delete.retention.ms"]) / 1000
 
 
@@ -127,14 +356,6 @@ def _require_offset(context: Context, partition: Partition, offset: int, log: Wa
         _report_lost_input(context, partition, cause)
 
 
-def _require_tombstones(
-    context: Context, partition: Partition, away_s: float, kept_s: float | None
-) -> None:
-    if kept_s is not None and away_s > kept_s:
-        cause = f"was not read for longer than its delete.retention.ms of {spell_duration(kept_s)}"
-        _report_lost_input(context, partition, f"is compacted, and {cause}")
-
-
 def _report_lost_input(context: Context, partition: Partition, cause: str) -> None:
     loss = f"{partition.topic} partition {partition.number} {cause}, so removals may be missing"
     if not context.settings.skip_lost_input:
@@ -143,230 +364,3 @@ def _report_lost_input(context: Context, partition: Partition, cause: str) -> No
             "see docs/operations.md"
         )
     logs.warn(f"skipping lost input: {loss}")
-
-
-_RECORDS_IN_BATCH = 5000
-_FIRST_RECORD_BYTES = 80_000  # The size that a record is taken to have until one has been read.
-_COMMIT_EVERY_S = 0.25
-_COMMIT_EVERY_S_WHEN_BEHIND = 1.0  # Larger blocks are cheaper, and their events are late anyway.
-_REGISTRY_PATIENCE_S = 2  # A lookup may take this long before the worker is not ready.
-# Intake waits while a shard is this many routed records behind, plus some for each input partition.
-_MOST_BACKLOG = 400
-_BACKLOG_FOR_INPUT = 20
-
-
-class RouteTask:
-    _seeking: Steps[None] | None
-
-    def __init__(
-        self,
-        context: Context,
-        member: GroupMember,
-        consumer: ReconnectingConsumer,
-        producer: TransactionalProducer,
-        find_resumption: Callable[[list[Partition]], Resumption],
-    ) -> None:
-        self._context = context
-        self._clock = context.clock
-        self._member = member
-        self._consumer = consumer
-        self._producer = producer
-        self._find_resumption = find_resumption
-        self._static = context.deployment.state.static
-        self._dynamic = context.deployment.dynamic
-        self._intake = Intake(context.settings, self._static.metric)
-        self._record_bytes = _FIRST_RECORD_BYTES
-        self._decoded_at = self._clock.monotonic()
-        self._sent_at = -math.inf  # The first block tells the shards this worker's settings.
-        self._reported_at = -math.inf
-        context.metrics.input_age.since(self._clock.time())
-        self._rewind()
-
-    @property
-    def not_ready_reason(self) -> str | None:
-        if self._undecoded and self._clock.monotonic() - self._decoded_at > _REGISTRY_PATIENCE_S:
-            return "waiting for the Schema Registry"
-        return "finding the input's offsets" if self._seeking else None
-
-    def run_once(self) -> bool:
-        """Do a bounded amount of work. True if more is waiting."""
-        self._member.poll()
-        if self._consumer.reconnect_if_needed() or self._member.assignment != self._assignment:
-            self._rewind()
-        if self._seeking and is_finished(self._seeking):
-            self._seeking = None
-        if self._seeking:
-            return False
-        ends = self._context.monitor.newest
-        self._note_ends(ends)
-        is_paused = ends.backlog > _MOST_BACKLOG + _BACKLOG_FOR_INPUT * len(ends.inputs)
-        is_busy = not is_paused and self._read()
-        self._context.metrics.intake_paused.set(is_paused or bool(self._undecoded))
-        self._report_lag()
-        if self._positions != self._sent_positions:
-            wait_s = _COMMIT_EVERY_S_WHEN_BEHIND if is_busy else _COMMIT_EVERY_S
-        else:
-            wait_s = math.inf if is_paused else self._context.deployment.schedule.idle_block_s
-        is_full = self._read_bytes >= self._context.budget.bytes
-        if is_full or self._clock.monotonic() - self._sent_at > wait_s:
-            self._send()
-        return is_busy
-
-    def _rewind(self) -> None:
-        """Drop all that is not committed, and read again from there."""
-        self._consumer.client.unassign()
-        self._context.metrics.input_lag.clear()
-        self._assignment = dict(self._member.assignment)
-        self._positions: dict[Partition, int] = {}
-        self._sent_positions: dict[Partition, int] = {}
-        self._start_router(Resumption({}))
-        self._rejected: list[Rejected] = []
-        self._read_bytes = 0
-        self._undecoded: list[Message] = []
-        self._seeking = self._seek() if self._assignment else None
-
-    def _seek(self) -> Steps[None]:
-        partitions = list(self._assignment)
-        resumption = yield from in_background(
-            lambda: self._find_resumption(partitions), "finding the input's offsets"
-        )
-        self._positions = resumption.offsets
-        self._start_router(resumption)
-        self._consumer.client.assign(
-            [TopicPartition(*partition, start) for partition, start in self._positions.items()]
-        )
-
-    def _start_router(self, resumption: Resumption) -> None:
-        token = self._context.deployment.state.token
-        offsets = _by_source(resumption.offsets)
-        self._router = Router(self._static, self._dynamic, offsets, token, resumption.fates)
-        self._noted_ends: EndOffsets | None = None
-
-    def _note_ends(self, ends: EndOffsets) -> None:
-        if ends is not self._noted_ends:
-            self._noted_ends = ends
-            self._router.note_ends(_by_source(ends.inputs), int(ends.taken_s * 1000))
-
-    def _read(self) -> bool:
-        # Two batches fill a transaction, so fewer records are read at a time when they are large.
-        batch_size = min(
-            _RECORDS_IN_BATCH, self._context.budget.bytes // 2 // self._record_bytes + 1
-        )
-        messages = self._undecoded or self._consumer.client.consume(batch_size, 0)
-        self._undecoded = []
-        errors = list(filter(Message.error, messages))
-        records = list(filterfalse(Message.error, messages)) if errors else messages
-        requests = []
-        topic = self._context.names.requests
-        if topic in set(map(Message.topic, records)):
-            requests = [each for each in records if each.topic() == topic]
-            records = [each for each in records if each.topic() != topic]
-        try:
-            batches = self._intake.take(records)
-        except RegistryUnavailable:
-            self._undecoded = messages
-            return False
-        self._decoded_at = self._clock.monotonic()
-        for batch in batches:
-            columns = batch.sources, batch.offsets, batch.timestamps_ms
-            self._add(edits_of(self._static, batch.events, *columns))
-            self._rejected += batch.rejected
-            self._positions |= batch.positions
-        if requests:
-            self._add_requests(requests)
-        is_full = len(messages) >= batch_size
-        if records:
-            self._context.metrics.input_age.since(self._clock.time())
-            self._count_bytes(records)
-        for message in errors:
-            self._handle_error(message)
-        return is_full
-
-    def _add(self, edits: Edits) -> None:
-        if ahead := self._router.add(edits, round(self._clock.time() * 1000)):
-            self._context.metrics.clamped_times.inc(ahead)
-            logs.warn("inserts have times in the future, and count as sent now", inserts=ahead)
-
-    def _add_requests(self, messages: list[Message]) -> None:
-        partition = partition_of_message(messages[0])
-        records = [
-            Record(each.offset() or 0, each.timestamp()[1] / 1000, each.value())
-            for each in messages
-        ]
-        edits, causes = read_removals(self._static.metric, partition, records)
-        self._add(edits)
-        self._rejected += (Rejected(*partition, *each, True) for each in causes.items())
-        self._positions[partition] = records[-1].offset + 1
-        self._count_bytes(messages)
-
-    def _count_bytes(self, records: list[Message]) -> None:
-        sample = records[:: len(records) // 16 + 1]
-        self._record_bytes = 100 + sum(map(len, sample)) // len(sample)
-        self._read_bytes += self._record_bytes * len(records)
-
-    def _handle_error(self, message: Message) -> None:
-        partition = partition_of_message(message)
-        error = message.error()
-        assert error
-        if error.code() == KafkaError._AUTO_OFFSET_RESET:
-            self._rewind()  # The offset is out of range. `_seek` reports the lost records.
-        elif error.code() != KafkaError._PARTITION_EOF:
-            log_or_raise(error, f"reading {partition.topic}")
-        elif partition in self._positions:
-            # Transaction markers and aborted records take offsets, and are never delivered.
-            self._positions[partition] = max(self._positions[partition], message.offset() or 0)
-
-    def _send(self) -> None:
-        names = self._context.names
-        metrics = self._context.metrics
-        edits = self._router.take_edits()
-        rejected = self._rejected
-        self._rejected = []
-        self._read_bytes = 0
-        self._sent_at = self._clock.monotonic()
-        self._sent_positions = dict(self._positions)
-
-        transaction = Transaction()
-        transaction.offsets = self._sent_positions
-        for shard, block in self._blocks(edits):
-            transaction.put(Partition(names.routed, shard), pack(block))
-        if edits:
-            for forgets in self._forgets_of(edits):
-                transaction.put(Partition(names.forgets), pack(forgets))
-        transaction.put(Partition(names.rejects), (each.json() for each in rejected))
-        if not self._producer.commit(transaction, self._member):
-            self._rewind()
-        elif rejected:
-            metrics.events.labels("unknown", "rejected").inc(len(rejected))
-            metrics.unreadable_removals.inc(sum(each.maybe_removal for each in rejected))
-            logs.warn("records were rejected", see=names.rejects, cause=rejected[0].cause)
-
-    def _blocks(self, edits: Edits | None) -> list[tuple[int, Block]]:
-        context = self._context
-        sources = list(_by_source(context.monitor.newest.inputs | self._positions))
-        now_ms = round(self._clock.time() * 1000)
-        assign_from = context.deployment.first_merger_state.assign_from
-        self._noted_ends = None  # The offsets that are now sent may have reached them.
-        return self._router.blocks(edits, _by_source(self._positions), sources, now_ms, assign_from)
-
-    def _forgets_of(self, edits: Edits) -> list[Forgets]:
-        """What a reset must know of these edits, whatever else is left of them by then."""
-        records = list(Forgets.of_hashes(forgotten_hashes(self._static, edits)))
-        is_requested = edits.sources == source_of(self._context.names.requests, 0)
-        if (edits.ops[is_requested] == DELETE).any():
-            records.append(Forgets(has_requested_deletes=True))
-        return records
-
-    def _report_lag(self) -> None:
-        if self._clock.monotonic() - self._reported_at < _COMMIT_EVERY_S:
-            return
-        self._reported_at = self._clock.monotonic()
-        ends = self._context.monitor.newest.inputs
-        for partition, position in self._positions.items():
-            if partition.topic != self._context.names.requests:
-                lag = max(0, ends.get(partition, 0) - position)
-                self._context.metrics.input_lag.labels(*partition).set(lag)
-
-
-def _by_source(offsets: dict[Partition, int]) -> dict[int, int]:
-    return {source_of(*partition): offset for partition, offset in offsets.items()}

@@ -6,18 +6,18 @@ spoils it: at worst, what it wrote is written again.
 
 import math
 from dataclasses import replace
-from itertools import count
 
 from worker import logs
 from worker.erasure.trimming import Checkpointer, KeyedLog, report_unerased
 from worker.kafka.admin import Watermarks
-from worker.kafka.background import Steps, in_background, is_finished
+from worker.kafka.background import Steps, in_background
 from worker.kafka.names import Partition
-from worker.kafka.reader import Cursor, LogReader, OffsetOutOfRangeError
-from worker.kafka.transactions import Transaction, Written
+from worker.kafka.reader import Cursor, LogReader
+from worker.kafka.transactions import Transaction
 from worker.pipeline.outbox import AssignmentBatch
 from worker.pipeline.summary import Summarizer
 from worker.runtime.context import Context
+from worker.runtime.task import Task
 from worker.storage.codec import pack
 from worker.storage.shards import ShardRestorer, ShardState
 
@@ -26,19 +26,11 @@ _FIRST_GROUP_BYTES = 10_000  # What a group is taken to add to a summary, until 
 _ASSIGNMENT_BYTES_BESIDES_ID_AND_POINT = 30
 
 
-class ShardTask:
-    """A restore has a reader of its own, so that its records do not delay the shards in service."""
+class ShardTask(Task):
+    """Runs one shard. `state` is the shard as this worker last had it, which saves loading it.
 
-    _restoring: Steps[None] | None
-    _cursor: Cursor | None
-    _checkpointer: Checkpointer
-    _summarizer: Summarizer | None
-    _summaries: KeyedLog[str | int]
-    _summarized_at: float
-    _is_summary_due: bool
-    _unsent: list[AssignmentBatch]  # They did not fit the last summary.
-    _committed: int
-    committed_at: float
+    A restore has a reader of its own, so that its records do not delay the shards in service.
+    """
 
     def __init__(
         self,
@@ -48,25 +40,41 @@ class ShardTask:
         index: int,
         state: ShardState | None = None,
     ) -> None:
-        self._context = context
-        self._index = index
-        self._clock = context.clock
+        super().__init__(context)
+        self.index = index
         self._reader = reader
         self._restore_reader = restore_reader
-        deployment = context.deployment
-        names = context.names
         self._restorer = ShardRestorer(
-            names, deployment.state, deployment.inherited_forgets, context.metrics
+            self._names, self._deployment.state, self._deployment.inherited_forgets, self._metrics
         )
         self._routed, self._checkpoints = self._restorer.partitions(index)
-        summaries = Partition(names.summaries, index)
-        self._summaries = KeyedLog(summaries, context.trimmer)
+        # Its keys are the names of groups, and the epochs of batches of assignments.
+        self._summaries = KeyedLog[str | int](
+            Partition(self._names.summaries, index), context.trimmer
+        )
         self._group_bytes = _FIRST_GROUP_BYTES
-        self._begin(state)
+        self._start_over(state)
 
-    @property
-    def is_restoring(self) -> bool:
-        return self._restoring is not None
+    def _start_over(self, state: ShardState | None = None) -> None:
+        self.close()
+        self.state = state
+        self._restoring = self._restore()
+        self._checkpointer = Checkpointer(
+            self._routed,
+            self._checkpoints,
+            self._context.trimmer,
+            self._clock,
+            self._context.budget,
+            self._metrics,
+        )
+        self._cursor: Cursor | None = None
+        self._summarizer: Summarizer | None = None
+        self._is_summary_due = False
+        self._unsent: list[AssignmentBatch] = []  # They did not fit the last summary.
+        self._summarized_at = -math.inf
+        self.committed_at = -math.inf
+        self._committed = -1
+        self._replayed_below = -1  # The last owner's metrics have counted the blocks before this.
 
     @property
     def is_busy(self) -> bool:
@@ -83,31 +91,21 @@ class ShardTask:
 
     @property
     def _is_frozen(self) -> bool:
+        """Whether the shard must not change, because of a checkpoint or a rebuild."""
         return self._checkpointer.is_writing or bool(self.state and self.state.shard.is_rebuilding)
 
-    def read(self) -> None:
-        """Work through what has arrived, or do a step of a restore or a rebuild."""
-        try:
-            if self._restoring:
-                if is_finished(self._restoring):
-                    self._restoring = None
-            elif self.state and self._is_frozen:
-                self.state.shard.rebuild_step()
-                self._pause()
-            else:
-                self._follow()
-        except OffsetOutOfRangeError:
-            self._begin(None)  # A newer owner has trimmed the log.
+    def request_summary(self) -> None:
+        """Have the next `write` that has room begin a round of summaries, if one is possible."""
+        if self.state and not (self._restoring or self.state.shard.is_rebuilding):
+            self._is_summary_due = True
 
-    def write(self, transaction: Transaction, is_summary_time: bool) -> None:
+    def write(self, transaction: Transaction) -> None:
         """Add what is due, or keep it for the next turn if other shards have used up the budget."""
         if (state := self.state) is None:
             return
         self._report(state)
-        if self._restoring or state.shard.is_rebuilding:
-            return
-        self._is_summary_due |= is_summary_time
-        if transaction.bytes >= self._context.budget.bytes:
+        is_full = transaction.bytes >= self._context.budget.bytes
+        if self._restoring or state.shard.is_rebuilding or is_full:
             return
         records_before = len(transaction.records)
         now_s = self._clock.monotonic()
@@ -117,7 +115,6 @@ class ShardTask:
         self._checkpointer.write(state, transaction)
         is_commit_due = state.offset != self._committed and now_s - self.committed_at >= 1
         if len(transaction.records) > records_before or is_commit_due:
-            # With the offset in it, the transaction fails if the shard is no longer ours.
             # While many assignments are unpublished, the old offset stays. That lag pauses intake.
             is_held = state.shard.has_assignment_backlog and self._committed >= 0
             self._committed = self._committed if is_held else state.offset
@@ -125,6 +122,7 @@ class ShardTask:
             self.committed_at = now_s
 
     def on_abort(self) -> None:
+        """The shard is unharmed, and needs no restore: what was written is written again."""
         self._checkpointer.on_abort()
         self._summarizer = None
         self._committed = -1
@@ -134,35 +132,12 @@ class ShardTask:
         self._reader.drop(self._routed)
         self._restore_reader.drop(self._routed)
         self._restore_reader.drop(self._checkpoints)
-        self._context.metrics.drop_shard(self._index)
-
-    def _begin(self, state: ShardState | None) -> None:
-        self.close()
-        self.state = state
-        self._restoring = self._restore()
-        context = self._context
-        self._checkpointer = Checkpointer(
-            self._routed,
-            self._checkpoints,
-            context.trimmer,
-            context.clock,
-            context.budget,
-            context.metrics,
-        )
-        self._cursor = None
-        self._summarizer = None
-        self._is_summary_due = False
-        self._unsent = []
-        self._summarized_at = -math.inf
-        self.committed_at = -math.inf
-        self._committed = -1
-        self._replayed_below = -1
+        self._metrics.drop_shard(self.index)
 
     def _restore(self) -> Steps[None]:
-        metrics = self._context.metrics
         reader = self._restore_reader
         started_s = self._clock.monotonic()
-        metrics.restoring.labels(self._index).set(1)
+        self._metrics.restoring.labels(self.index).set(1)
         self._replayed_below, watermarks = yield from in_background(
             self._locate, "locating a shard"
         )
@@ -170,66 +145,60 @@ class ShardTask:
         checkpoints = watermarks[self._checkpoints]
         found = None
         if is_reloaded := self.state is None or self.state.offset < log.start:
-            self.state = None
-            self.state, found = yield from self._restorer.load(reader, self._index, checkpoints)
-            metrics.restores.inc()
+            self.state = None  # Two states must not be in memory at once.
+            self.state, found = yield from self._restorer.load(reader, self.index, checkpoints)
+            self._metrics.restores.inc()
         assert self.state
         if checkpoints.end > 0:
             self._checkpointer.resume_after(found)
         # A summary from before the log's end could publish a point whose removal has a receipt.
         yield from self._restorer.replay(reader, self.state, log, self._replayed_below)
         seconds = self._clock.monotonic() - started_s
-        points = len(self.state.shard.store.table)
-        metrics.restoring.labels(self._index).set(0)
-        metrics.restore_seconds.inc(seconds)
+        self._metrics.restoring.labels(self.index).set(0)
+        self._metrics.restore_seconds.inc(seconds)
         logs.info(
             "shard in service",
-            shard=self._index,
-            points=points,
+            shard=self.index,
+            points=len(self.state.shard.store.table),
             reloaded=is_reloaded,
             seconds=round(seconds, 2),
         )
 
     def _locate(self) -> tuple[int, dict[Partition, Watermarks]]:
+        """Block for the last owner's offset, and the ranges of the logs to restore from."""
         admin = self._context.admin
-        group = self._context.names.shard_group
         # This waits until the last owner's transaction is decided, so the ends come after it.
-        committed = admin.committed(group, [self._routed], settled=True)
-        return committed.get(self._routed, -1), self._restorer.locate(admin, self._index)
+        committed = admin.committed(self._names.shard_group, [self._routed], settled=True)
+        return committed.get(self._routed, -1), self._restorer.locate(admin, self.index)
 
-    def _follow(self) -> None:
-        state = self.state
-        assert state
-        self._cursor = self._cursor or self._reader.open(self._routed, state.offset)
-        for _ in state.follow(self._cursor, self._replayed_below):
-            if state.shard.is_rebuilding:
+    def _read(self) -> None:
+        """Apply the blocks that have arrived, or do a step of a rebuild."""
+        assert self.state
+        if self._is_frozen:
+            self.state.shard.rebuild_step()
+            # Records must not pile up in memory meanwhile. They are fetched again afterwards.
+            if self._cursor and self._cursor.inbox:
+                self._reader.drop(self._routed)
+                self._cursor = None
+            return
+        self._cursor = self._cursor or self._reader.open(self._routed, self.state.offset)
+        for _ in self.state.follow(self._cursor, self._replayed_below):
+            if self.state.shard.is_rebuilding:
                 break
 
-    def _pause(self) -> None:
-        """The shard must hold still, and its records must not pile up meanwhile."""
-        if self._cursor and self._cursor.inbox:
-            self._reader.drop(self._routed)
-            self._cursor = None
-
     def _write_summary(self, state: ShardState, transaction: Transaction) -> None:
-        """A round of summaries begins when it is time, and may take several transactions."""
+        """Add the next summary of a round, which may take several transactions."""
         shard = state.shard
         log = self._summaries
         started_s = self._clock.monotonic()
-        summarizer = self._summarizer = self._summarizer or Summarizer(shard)
-        heartbeat_s = self._context.deployment.schedule.heartbeat_s
+        self._summarizer = self._summarizer or Summarizer(shard)
         stale = [key for key in log.stale(self._clock.time()) if isinstance(key, str)]
-        is_heartbeat = started_s - self._summarized_at >= heartbeat_s * 0.9
-        if not (self._is_mid_round or summarizer.has_news or stale or is_heartbeat):
+        is_heartbeat = started_s - self._summarized_at >= self._schedule.heartbeat_s * 0.9
+        if not (self._is_mid_round or self._summarizer.has_news or stale or is_heartbeat):
             return
         room_bytes = self._context.budget.bytes - transaction.bytes
-        summarized = count(1)
-
-        def has_room() -> bool:
-            is_early = self._clock.monotonic() < started_s + _SLICE_S
-            return is_early and next(summarized) * self._group_bytes < room_bytes
-
-        summary = summarizer.summarize(has_room, stale)
+        has_room = self._room_for((room_bytes - 1) // self._group_bytes, started_s + _SLICE_S)
+        summary = self._summarizer.summarize(has_room, stale)
         self._unsent += summary.assignments
         summary = replace(summary, assignments=self._take_unsent(state, room_bytes))
         self._summarized_at = started_s
@@ -243,14 +212,12 @@ class ShardTask:
             *shard.groups.sizes(),
             *(batch.epoch for batch in shard.metadata.assignments),
         }
-
-        def on_commit(written: Written) -> None:
-            log.wrote(written[log.partition], self._clock.time(), sizes, keys)
-
-        transaction.on_commit.append(on_commit)
+        transaction.on_commit.append(
+            lambda written: log.wrote(written, self._clock.time(), sizes, keys)
+        )
 
     def _take_unsent(self, state: ShardState, room_bytes: int) -> list[AssignmentBatch]:
-        """The oldest batches that are still pending, until one has filled the room."""
+        """Take the oldest batches that are still pending, until one has filled the room."""
         pending = {batch.epoch for batch in state.shard.metadata.assignments}
         taken = []
         while self._unsent and room_bytes > 0:
@@ -261,15 +228,13 @@ class ShardTask:
         return taken
 
     def _report(self, state: ShardState) -> None:
-        context = self._context
-        summaries = self._summaries.partition
-        erased_s = context.trimmer.erased_before_s(self._routed, self._checkpoints, summaries)
-        report_unerased(state.unerased_s, erased_s, context.metrics, self._index)
-        context.metrics.live_points.labels(self._index).set(len(state.shard.store.table))
-        fullness = state.shard.store.usage.fullness(context.deployment.dynamic)
-        context.metrics.fullness.labels(self._index).set(fullness)
-        context.metrics.remembered_removals.labels(self._index).set(
-            state.shard.store.tombstone_count
-        )
-        lag = context.monitor.newest.routed[self._routed] - state.offset
-        context.metrics.shard_lag.labels(self._index).set(max(0, lag))
+        metrics = self._metrics
+        store = state.shard.store
+        partitions = self._routed, self._checkpoints, self._summaries.partition
+        erased_s = self._context.trimmer.erased_before_s(*partitions)
+        report_unerased(state.unerased_s, erased_s, metrics, self.index)
+        metrics.live_points.labels(self.index).set(len(store.table))
+        metrics.fullness.labels(self.index).set(store.usage.fullness(self._deployment.dynamic))
+        metrics.remembered_removals.labels(self.index).set(store.tombstone_count)
+        lag = self._context.monitor.newest.routed[self._routed] - state.offset
+        metrics.shard_lag.labels(self.index).set(max(0, lag))

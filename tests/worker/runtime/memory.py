@@ -13,7 +13,6 @@ from worker.erasure.deadline import ErasureSchedule, SegmentTimes
 from worker.kafka.admin import Watermarks
 from worker.kafka.names import KafkaNames, Partition
 from worker.kafka.reader import Record
-from worker.kafka.transactions import Transaction
 from worker.metrics import Metrics
 from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
 from worker.pipeline.merge import MergerState
@@ -21,6 +20,7 @@ from worker.runtime.context import Context, Deployment, EndOffsets
 from worker.runtime.merge_task import MergeTask
 from worker.runtime.route_task import Resumption, RouteTask
 from worker.runtime.shard_task import ShardTask
+from worker.runtime.task import commit_tasks
 from worker.storage.config_log import StateConfig
 
 START_S = 1_800_000_000
@@ -120,14 +120,14 @@ class MemoryWorker:
         reader = SimpleNamespace(
             open=lambda at, position: Cursor(cluster.logs[at], at, position), drop=lambda _: None
         )
-        member = SimpleNamespace(assignment={INPUT: 1}, poll=lambda: None)
+        member = SimpleNamespace(assignment={INPUT: 1})
         client = SimpleNamespace(assign=self._assign, unassign=lambda: None, consume=self._consume)
         consumer = SimpleNamespace(client=client, reconnect_if_needed=lambda: False)
 
         def resumption(_):
             return Resumption({INPUT: cluster.offsets.get(INPUT, 0)})
 
-        self.router = RouteTask(context, member, consumer, cluster, resumption)
+        self.router = RouteTask(context, member, consumer, resumption)
         self.shards = [
             ShardTask(context, reader, reader, at) for at in range(context.settings.shards)
         ]
@@ -142,19 +142,17 @@ class MemoryWorker:
     def run(self, seconds, step_s=1):
         for _ in range(round(seconds / step_s)):
             self.cluster.now_s += step_s
-            while self.router.run_once() or self.router.not_ready_reason:
-                time.sleep(0)
+            self._turn(self.router)
+            while self.router.is_busy or self.router.not_ready_reason:
+                self._turn(self.router)
             for task in self.shards:
-                task.read()
+                task.poll()
                 while task.is_restoring or task.state.shard.is_rebuilding:
                     time.sleep(0)
-                    task.read()
-                self._commit(task, True)
-            self.merger.read()
-            while self.merger.is_restoring:
-                time.sleep(0)  # Lets the task's own thread answer.
-                self.merger.read()
-            self._commit(self.merger)
+                    task.poll()
+                task.request_summary()
+                commit_tasks([task], self.cluster, None)
+            self._turn(self.merger)
 
     def published(self, topic):
         records = self.cluster.logs[Partition(getattr(self.names, topic))]
@@ -168,10 +166,12 @@ class MemoryWorker:
     def snapshot(self):
         return self.published("snapshots")[-1]
 
-    def _commit(self, task, *arguments):
-        task.write(transaction := Transaction(), *arguments)
-        if transaction.offsets and not self.cluster.commit(transaction):
-            task.on_abort()
+    def _turn(self, task):
+        task.poll()
+        while task.is_restoring:
+            time.sleep(0)  # Lets the task's own thread answer.
+            task.poll()
+        commit_tasks([task], self.cluster, None)
 
     def _assign(self, partitions):
         self._position = partitions[0].offset
