@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import prometheus_client as prometheus
@@ -19,17 +20,16 @@ SNAPSHOTS = "snapshots"  # Stands in for a shard in the erasure metric of the me
 _DELAY_BUCKETS_S = (0.5, 1, 1.5, 2, 3, 5, 10, 30, 60, 300)
 
 
-class AgeGauge(Collector):
+class _AgeGauge(Collector):
     """A gauge of the seconds since a moment. It keeps rising while the worker's loop is stuck."""
 
-    def __init__(
-        self, name: str, description: str, labels: list[str], now_s: Callable[[], float]
-    ) -> None:
-        self._now_s = now_s
+    def __init__(self, metrics: "Metrics", name: str, description: str, *labels: str) -> None:
+        self._metrics = metrics
         self._name = f"shoal_{name}"
         self._description = description
         self._labels = labels
         self._moments: dict[tuple[str, ...], float | None] = {}
+        metrics.registry.register(self)
 
     def since(self, moment_s: float | None, *labels: object) -> None:
         """Count from `moment_s`; None shows 0."""
@@ -44,33 +44,36 @@ class AgeGauge(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         family = GaugeMetricFamily(self._name, self._description, labels=self._labels)
         for labels, moment_s in self._moments.copy().items():
-            family.add_metric(labels, 0 if moment_s is None else max(0, self._now_s() - moment_s))
+            age_s = 0 if moment_s is None else self._metrics.now_s() - moment_s
+            family.add_metric(labels, max(0, age_s))
         yield family
 
 
 class Metrics:
+    """All metrics of one worker, in a registry of their own. docs/metrics.md describes them."""
+
     def __init__(self) -> None:
         self.now_s: Callable[[], float] = time.time  # A worker puts the brokers' clock here.
         prometheus.disable_created_metrics()
         self.registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=self.registry)
-        counter = self._counter
-        gauge = self._gauge
-        age = self._age
+        counter = partial(prometheus.Counter, namespace="shoal", registry=self.registry)
+        gauge = partial(prometheus.Gauge, namespace="shoal", registry=self.registry)
+        age = partial(_AgeGauge, self)
 
-        self._updates = counter("updates", "Points added to or removed from a model.", "model")
+        self._updates = counter("updates", "Points added to or removed from a model.", ["model"])
         self._seconds = counter(
-            "update_seconds", "CPU time of updates, summaries and merges.", "model"
+            "update_seconds", "CPU time of updates, summaries and merges.", ["model"]
         )
-        self._distances = counter("distance_evaluations", "Distances computed.", "model")
-        self._reclusterings = counter("reclusterings", "Repairs and rebuilds.", "model")
+        self._distances = counter("distance_evaluations", "Distances computed.", ["model"])
+        self._reclusterings = counter("reclusterings", "Repairs and rebuilds.", ["model"])
         self._amortized = gauge(
-            "amortized_update_seconds", "CPU time for each update since the start.", "model"
+            "amortized_update_seconds", "CPU time for each update since the start.", ["model"]
         )
         self._by_model: dict[str, list[Any]] = {}
         self._totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
 
-        self.events = counter("events", "Input records by outcome.", "op", "outcome")
+        self.events = counter("events", "Input records by outcome.", ["op", "outcome"])
         for rare in (
             ("delete", "lost"),
             ("insert", "over_limit"),
@@ -90,20 +93,20 @@ class Metrics:
             "input_age_seconds", "Time since this worker last read an input record."
         )
         self.replaying = gauge("replaying", "1 if idle-clock is off, as it is for a replay.")
-        self.input_lag = gauge("input_lag_records", "Input not yet read.", "topic", "partition")
+        self.input_lag = gauge("input_lag_records", "Input not yet read.", ["topic", "partition"])
         self.intake_paused = gauge("intake_paused", "1 while input waits for a shard or registry.")
         self.transaction_failures = counter(
             "transaction_failures", "Transactions that were aborted and done again."
         )
 
-        self.live_points = gauge("live_points", "Live points.", "shard")
-        self.fullness = gauge("shard_fullness", "Share of its limit that a shard holds.", "shard")
-        self.active_levels = gauge("active_levels", "Levels that k-center keeps.", "shard")
+        self.live_points = gauge("live_points", "Live points.", ["shard"])
+        self.fullness = gauge("shard_fullness", "Share of its limit that a shard holds.", ["shard"])
+        self.active_levels = gauge("active_levels", "Levels that k-center keeps.", ["shard"])
         self.remembered_removals = gauge(
-            "remembered_removals", "Keyed hashes kept for deletes and forgets.", "shard"
+            "remembered_removals", "Keyed hashes kept for deletes and forgets.", ["shard"]
         )
-        self.shard_lag = gauge("shard_lag_records", "Routed records not yet applied.", "shard")
-        self.restoring = gauge("shard_restoring", "1 until a shard is in service.", "shard")
+        self.shard_lag = gauge("shard_lag_records", "Routed records not yet applied.", ["shard"])
+        self.restoring = gauge("shard_restoring", "1 until a shard is in service.", ["shard"])
         self.restores = counter("restores", "Shards loaded from Kafka.")
         self.restore_seconds = counter("restore_seconds", "Time from assignment to service.")
         self.rebuilds = counter("rebuilds", "Rebuilds of a shard's models from its live points.")
@@ -112,14 +115,14 @@ class Metrics:
 
         self.snapshots = counter("snapshots", "Snapshots published.")
         self.receipts = counter("receipts", "Receipts published.")
-        self.ratio = gauge("ratio", "Radius over lower bound in the newest snapshot.", "model")
+        self.ratio = gauge("ratio", "Radius over lower bound in the newest snapshot.", ["model"])
         self.groups = gauge("groups", "Groups that have points, on the worker that merges.")
         self.groups_waiting = gauge("groups_waiting", "Changed groups that wait to be solved.")
         self._group_wait = age("group_wait_seconds", "Longest wait of a changed group.")
         self._waiting_since_s: dict[str, float] = {}
         self.assignments = counter("assignments", "Records published to NAME.assignments.")
         self.changes = counter("changes", "Records published to NAME.changes.")
-        self.clusters = gauge("clusters", "Clusters in the newest snapshot.", "model")
+        self.clusters = gauge("clusters", "Clusters in the newest snapshot.", ["model"])
         self.event_time_lag = age(
             "event_time_lag_seconds",
             "How far the newest snapshot's event time is behind the present.",
@@ -147,6 +150,7 @@ class Metrics:
     def charge(
         self, model: str, seconds: float, updates: int, distances: int, reclusterings: int
     ) -> None:
+        """Add some work to a model's totals."""
         if model not in self._by_model:  # Looking a label up costs more than a small update does.
             families = self._seconds, self._updates, self._distances, self._reclusterings
             self._by_model[model] = [each.labels(model) for each in (*families, self._amortized)]
@@ -196,20 +200,11 @@ class Metrics:
         self.groups.set(0)
         self.report_waiting(())
 
-    def _counter(self, name: str, description: str, *labels: str) -> prometheus.Counter:
-        return prometheus.Counter(f"shoal_{name}", description, labels, registry=self.registry)
-
-    def _gauge(self, name: str, description: str, *labels: str) -> prometheus.Gauge:
-        return prometheus.Gauge(f"shoal_{name}", description, labels, registry=self.registry)
-
-    def _age(self, name: str, description: str, *labels: str) -> AgeGauge:
-        gauge = AgeGauge(name, description, list(labels), lambda: self.now_s())
-        self.registry.register(gauge)
-        return gauge
-
 
 @dataclass
 class Cost:
+    """What the body of `charged` tells of its work."""
+
     updates: int = 0
 
 

@@ -18,7 +18,7 @@ _STARTING = "starting"
 
 
 class Health:
-    """The loop reports here at each turn. Without reports, it counts as stuck."""
+    """Whether the worker is ready. The loop reports at each turn, or else counts as stuck."""
 
     def __init__(self) -> None:
         self.report(_STARTING)
@@ -44,14 +44,13 @@ def serve_probes(address: tuple[str, int], registry: CollectorRegistry, health: 
             return metrics_app(request, respond)
         stuck = "the loop is stuck" if health.is_stuck else None
         faults = {"/healthz": stuck, "/readyz": stuck or health.not_ready_reason}
-        if path not in faults:
-            status = "404 Not Found"
-            text = "not found"
-        else:
-            status = "503 Service Unavailable" if faults[path] else "200 OK"
-            text = faults[path] or "ok"
-        respond(status, [("Content-Type", "text/plain; charset=utf-8")])
-        return [f"{text}\n".encode()]
+        fault = faults.get(path, "not found")
+        status = "503 Service Unavailable" if fault else "200 OK"
+        respond(
+            status if path in faults else "404 Not Found",
+            [("Content-Type", "text/plain; charset=utf-8")],
+        )
+        return [f"{fault or 'ok'}\n".encode()]
 
     class Server(ThreadingWSGIServer):
         address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET

@@ -7,9 +7,8 @@ They hand their trims to the `LogTrimmer`. The package's docstring tells how the
 
 import bisect
 import math
-import threading
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -46,57 +45,54 @@ class LogTrimmer:
     def __init__(self, admin: Admin, schedule: ErasureSchedule) -> None:
         self._admin = admin
         self.schedule = schedule
-        self._lock = threading.Lock()
-        self._wanted: dict[Partition, tuple[int, float]] = {}
+        self._asked: deque[tuple[Partition, int, float]] = deque()  # From the loop to the thread.
+        # The newest trim of each log that the broker has yet to answer, and what it erases.
+        self._starts: dict[Partition, int] = {}
+        self._erases_before_s: dict[Partition, float] = {}
         # Trims that the broker has accepted: when their files will be gone, and what that erases.
-        self._accepted: dict[Partition, deque[tuple[float, float]]] = defaultdict(deque)
+        self._accepted: deque[tuple[float, dict[Partition, float]]] = deque()
         self._erased_before_s: dict[Partition, float] = {}
         self._refused: dict[Partition, int] = {}
 
     def trim(self, partition: Partition, start: int, erases_before_s: float) -> None:
         """Have a log trimmed soon, which erases all that was removed before `erases_before_s`."""
-        with self._lock:
-            self._wanted[partition] = (start, erases_before_s)
+        self._asked.append((partition, start, erases_before_s))
 
     def erased_before_s(self, *partitions: Partition) -> float:
         """What was removed before this time has left the brokers' disks, in all `partitions`."""
         return min(self._erased_before_s.get(partition, -math.inf) for partition in partitions)
 
     def send_requests(self) -> None:
-        for partition, accepted in self._accepted.items():
-            while accepted and accepted[0][0] <= time.monotonic():
-                self._erased_before_s[partition] = accepted.popleft()[1]
-        with self._lock:
-            wanted = dict(self._wanted)
-        if not wanted:
+        """Block to send the trims that were asked for. After an error, the next call sends them."""
+        while self._accepted and self._accepted[0][0] <= time.monotonic():
+            self._erased_before_s |= self._accepted.popleft()[1]
+        while self._asked:
+            partition, start, erases_before_s = self._asked.popleft()
+            self._starts[partition] = start
+            self._erases_before_s[partition] = erases_before_s
+        if not self._starts:
             return
-        starts = {partition: start for partition, (start, _) in wanted.items()}
-        refusal = refusal_of(lambda: self._admin.trim(starts))
-        if refusal and self.schedule.is_promised:
+        refusal = refusal_of(lambda: self._admin.trim(self._starts))
+        if not refusal:
+            deleted_at = time.monotonic() + self.schedule.deletion_s
+            self._accepted.append((deleted_at, self._erases_before_s))
+        elif self.schedule.is_promised:
             raise ShoalError(
                 f"Kafka refuses DeleteRecords ({refusal}), so the erasure deadline cannot be kept. "
                 "Try `shoal doctor`"
             )
-        if refusal:
-            self._report_refused(starts)
-        deleted_at = time.monotonic() + self.schedule.deletion_s
-        with self._lock:
-            for partition, trim in wanted.items():
-                if not refusal:
-                    self._accepted[partition].append((deleted_at, trim[1]))
-                if self._wanted[partition] == trim:
-                    del self._wanted[partition]
-
-    def _report_refused(self, starts: dict[Partition, int]) -> None:
-        self._refused |= starts
-        partitions = [
-            {"topic": topic, "partition": number, "offset": offset}
-            for (topic, number), offset in self._refused.items()
-        ]
-        offsets = orjson.dumps({"version": 1, "partitions": partitions}).decode()
-        logs.warn(
-            "Kafka refuses DeleteRecords. Give kafka-delete-records.sh this JSON", json=offsets
-        )
+        else:
+            self._refused |= self._starts
+            partitions = [
+                {"topic": topic, "partition": number, "offset": offset}
+                for (topic, number), offset in self._refused.items()
+            ]
+            logs.warn(
+                "Kafka refuses DeleteRecords. Give kafka-delete-records.sh this JSON",
+                json=orjson.dumps({"version": 1, "partitions": partitions}).decode(),
+            )
+        self._starts = {}
+        self._erases_before_s = {}
 
 
 @dataclass
@@ -160,23 +156,22 @@ class Checkpointer:
     def on_abort(self) -> None:
         """Write the parts of the failed transaction again, or start over if they are too large."""
         writing = self._writing
-        budget_bytes = self.budget.bytes
         if not (writing and writing.uncommitted and self._part_bytes):
             return
         first = writing.uncommitted[0]
         # A header has the pending assignments, which only a shard that is not held still can drop.
         header_bytes = sum(map(len, pack(first))) if first.header else 0
-        if max(self._part_bytes, header_bytes) > budget_bytes:
-            self._part_bytes = min(self._part_bytes, budget_bytes // _PARTS_IN_TRANSACTION)
-            self._stop_writing()
+        if max(self._part_bytes, header_bytes) > self.budget.bytes:
+            self._part_bytes = min(self._part_bytes, self.budget.bytes // _PARTS_IN_TRANSACTION)
+            self._stop(writing)
         else:
             writing.parts = chain(writing.uncommitted, writing.parts)
             writing.uncommitted = []
 
-    def _stop_writing(self) -> None:
-        if self._writing:
-            self._recent.append((self.clock.time(), self._writing.clean_before_s))
-            self._writing = None
+    def _stop(self, writing: _Writing) -> None:
+        """End a checkpoint. Whole or not, its parts are now on the disk."""
+        self._recent.append((self.clock.time(), writing.clean_before_s))
+        self._writing = None
 
     def _is_due(self, state: ShardState) -> bool:
         now_s = self.clock.time()
@@ -205,9 +200,8 @@ class Checkpointer:
     def _write_parts(self, state: ShardState, writing: _Writing, transaction: Transaction) -> None:
         is_whole = False
         bytes_before = transaction.bytes
-        budget_bytes = self.budget.bytes
         # A summary that fills the transaction must not crowd the checkpoint out.
-        most_bytes = max(budget_bytes, bytes_before + budget_bytes // 2)
+        most_bytes = max(self.budget.bytes, bytes_before + self.budget.bytes // 2)
         while not is_whole and transaction.bytes < most_bytes:
             part = next(writing.parts)
             writing.uncommitted.append(part)
@@ -221,7 +215,7 @@ class Checkpointer:
                 writing.first_offset = written.get(self.checkpoints)
             if is_whole and writing.first_offset is not None:
                 self._trim(writing.position, writing.first_offset)
-                self._stop_writing()
+                self._stop(writing)
                 self._part_bytes = None
                 state.bytes_since_checkpoint = 0
                 self.metrics.checkpoints.inc()
@@ -285,7 +279,8 @@ class KeyedLog(Generic[Key]):
         """The keys that were written longest ago, until their values fill `most_bytes`."""
         for key, (_, size) in self._current.items():
             yield key
-            if (most_bytes := most_bytes - size) <= 0:
+            most_bytes -= size
+            if most_bytes <= 0:
                 return
 
     def stale(self, now_s: float) -> Iterator[Key]:

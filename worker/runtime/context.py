@@ -1,4 +1,4 @@
-"""What the tasks of one worker share."""
+"""What the tasks of one worker share: the settings, the clients, and the ends of the logs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,15 +16,14 @@ from worker.pipeline.config import DynamicConfig
 from worker.pipeline.merge import MergerState
 from worker.storage.config_log import StateConfig
 
-# The end offsets of the input and of the shards' logs. A thread polls them for the loop.
-
-
 POLL_EVERY_S = 1.0
 _POLL_IDLE_SHARDS_EVERY_S = 5.0
 _IDLE_BACKLOG = 8
 
 
 class EndOffsets(NamedTuple):
+    """The end offsets of the input and of the shards' logs, as one poll found them."""
+
     taken_s: float  # No input offset is older than this.
     input_ids: TopicIds
     inputs: dict[Partition, int]
@@ -33,6 +32,8 @@ class EndOffsets(NamedTuple):
 
 
 class OffsetMonitor:
+    """Keeps the end offsets of the last `recent_s`. A thread polls them for the loop."""
+
     def __init__(
         self,
         admin: Admin,
@@ -61,25 +62,23 @@ class OffsetMonitor:
 
     def poll(self) -> None:
         taken_s = self._now_s()
-        admin = self._admin
-        ids = admin.ids(self._topics)
-        inputs = admin.ends(admin.partitions(self._topics))
+        ids = self._admin.ids(self._topics)
+        inputs = self._admin.ends(self._admin.partitions(self._topics))
         if self._is_idle(inputs) and taken_s - self._shards_polled_s < _POLL_IDLE_SHARDS_EVERY_S:
             routed = self.newest.routed
             backlog = self.newest.backlog
         else:
-            routed = admin.ends(self._routed)
-            committed = admin.committed(self._names.shard_group, self._routed, settled=False)
+            routed = self._admin.ends(self._routed)
+            committed = self._admin.committed(self._names.shard_group, self._routed, settled=False)
             backlog = max(end - committed.get(partition, 0) for partition, end in routed.items())
             self._shards_polled_s = taken_s
         recent = [each for each in self._polls if taken_s - each.taken_s <= self._recent_s]
         self._polls = [*recent, EndOffsets(taken_s, ids, inputs, routed, backlog)]
 
     def _is_idle(self, inputs: dict[Partition, int]) -> bool:
-        """No input has come lately, and the shards have only heartbeats to read."""
-        if not self._polls or any(each.inputs != inputs for each in self._polls):
-            return False
-        return self.newest.backlog <= _IDLE_BACKLOG
+        """Whether no input has come lately, and the shards have only heartbeats to read."""
+        is_quiet = bool(self._polls) and all(each.inputs == inputs for each in self._polls)
+        return is_quiet and self.newest.backlog <= _IDLE_BACKLOG
 
 
 @dataclass(frozen=True)
@@ -96,6 +95,8 @@ class Deployment:
 
 @dataclass(frozen=True)
 class Context:
+    """What every task is given. New settings make a new context, and new tasks."""
+
     settings: Settings
     deployment: Deployment
     names: KafkaNames

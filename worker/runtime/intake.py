@@ -34,6 +34,8 @@ _BAD_HEADER = SystemError, UnicodeDecodeError
 
 
 class Rejected(NamedTuple):
+    """A record of `NAME.rejects`: where a bad input record is, and what is wrong with it."""
+
     topic: str | None
     partition: int
     offset: int
@@ -57,7 +59,10 @@ class DecodedBatch(NamedTuple):
 
 
 class _MessageKeys:
-    """Reading headers is slow, so a key gets its schema id only where that can matter."""
+    """The keys of some records, read only when a decoder asks for them.
+
+    Reading headers is slow, so a key gets its schema id only where that can matter.
+    """
 
     def __init__(self, records: list[Message], has_registry: bool) -> None:
         self._records = records
@@ -80,7 +85,10 @@ class _MessageKeys:
 
 
 class Intake:
-    """Unless it is `blocking`, it never waits for the Schema Registry."""
+    """Gives each input record to the decoder of its topic and format.
+
+    Unless it is `blocking`, it never waits for the Schema Registry.
+    """
 
     def __init__(self, settings: Settings, metric: Metric, blocking: bool = False) -> None:
         self._topics = settings.input_topics()
@@ -96,7 +104,7 @@ class Intake:
             self._decoders[topic] = mapped, mapped if mapping == own else RecordDecoder(metric, own)
 
     def take(self, messages: list[Message]) -> list[DecodedBatch]:
-        """Raises RegistryUnavailable while it waits for a schema: offer the same records again."""
+        """Decode records. After RegistryUnavailable, offer the same ones again."""
         if self._registry:
             self._registry.require_idle()
         return [_decode(*run, self._registry is not None) for run in self._runs(messages)]
@@ -131,19 +139,20 @@ def _may_have_headers(records: list[Message]) -> bool:
         return True
 
 
-def is_own_format(message: Message) -> bool:
+def _headers(message: Message) -> Any:
     try:
-        return OWN_FORMAT in (message.headers() or ())
+        return message.headers() or ()
     except _BAD_HEADER:
-        return False
+        return ()
+
+
+def is_own_format(message: Message) -> bool:
+    return OWN_FORMAT in _headers(message)
 
 
 def framed(message: Message, data: bytes | None, header: str, has_registry: bool) -> bytes | None:
     """A message's key or value, after the schema id that a header holds for it, if one does."""
-    try:
-        headers: Any = message.headers()
-    except _BAD_HEADER:
-        return data
+    headers = _headers(message)
     if not headers or data is None or (schema_id := dict(headers).get(header)) is None:
         return data
     if not has_registry and data.startswith(b'{"'):  # JSON can be read without its schema.

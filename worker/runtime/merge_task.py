@@ -25,7 +25,7 @@ from worker.storage.codec import Unpacker, pack
 from worker.storage.log import load_merger_state, stopping_if_unreadable
 from worker.storage.shards import note_removal
 
-SNAPSHOT_KEY = b"snapshot"
+_SNAPSHOT_KEY = b"snapshot"
 _SLICE_S = 0.3  # How long one turn may solve groups.
 _CHECK_IDLE_EVERY_S = 0.5  # Without a new summary, only timers can make something due.
 _HEARTBEAT_BYTES = 300_000  # A heartbeat repeats the oldest snapshots, up to this size.
@@ -164,16 +164,7 @@ class MergeTask(Task):
         """Move the stream's clock on. Returns its time if the shards must now be sent it."""
         now_s = self._clock.time()
         table = merger.table
-        ends = self._context.monitor.oldest_recent(now_s)
-        is_idle = (
-            self._context.settings.idle_clock
-            and ends is not None
-            and all(
-                table.offsets.get(source_of(*partition), 0) >= end
-                for partition, end in ends.inputs.items()
-                if partition != self._requests.partition
-            )
-        )
+        is_idle = self._context.settings.idle_clock and self._is_input_read(merger, now_s)
         clock_us = merger.clock.advance(table.clock_us, is_idle, round(now_s * 1e6))
         is_behind = table.is_any_shard_behind(table.clock_us)
         wait_s = self._schedule.interval_s if is_behind else self._clock_every_s
@@ -184,6 +175,15 @@ class MergeTask(Task):
         self._sent_clock_us = clock_us
         self._clock_sent_at = self._clock.monotonic()
         return clock_us
+
+    def _is_input_read(self, merger: Merger, now_s: float) -> bool:
+        """Whether the shards have all the input that a worker which keeps up has read by now."""
+        ends = self._context.monitor.oldest_recent(now_s)
+        return ends is not None and all(
+            merger.table.offsets.get(source_of(*partition), 0) >= end
+            for partition, end in ends.inputs.items()
+            if partition != self._requests.partition
+        )
 
     def _is_before(self, merger: Merger, offsets: dict[int, int]) -> bool:
         """Whether the shards have yet to reach `offsets`, as far as the input still has them."""
@@ -197,10 +197,8 @@ class MergeTask(Task):
             return merger.table.offsets != merger.state.offsets
         # With no news, a snapshot says that all shards are alive, and lets old ones be trimmed.
         is_heartbeat = len(self._heard_from) == len(self._shards)
-        has_stale = bool(
-            self._heard_from and list(islice(self._snapshots.stale(self._clock.time()), 1))
-        )
-        return is_heartbeat or has_stale or merger.has_news
+        has_stale = next(self._snapshots.stale(self._clock.time()), None) is not None
+        return is_heartbeat or (has_stale and bool(self._heard_from)) or merger.has_news
 
     def _publish(self, merger: Merger, transaction: Transaction) -> MergeOutput:
         """Merge as many groups as fit, and add the snapshots and all that goes with them."""
@@ -223,7 +221,7 @@ class MergeTask(Task):
 
         has_groups = bool(merger.table.config and merger.table.config.has_groups)
         for group, snapshot in output.snapshots.items():
-            key = group.encode() if has_groups else SNAPSHOT_KEY
+            key = group.encode() if has_groups else _SNAPSHOT_KEY
             transaction.put(self._snapshots.partition, [snapshot], key)
         stale = islice(self._merges.stale(now_s), most_refreshed)
         groups = {name: merger.state.groups.get(name) for name in stale} | output.state.groups

@@ -29,6 +29,8 @@ class StateConfig:
 
 @dataclass(frozen=True)
 class Reshard:
+    """How far a reshard has got, so that it can be finished after a crash."""
+
     shards: int
     is_staged: bool = False  # The staging topic has all of the state.
     is_installed: bool = False  # So do the new shards' topics. The staging topic must still go.
@@ -36,7 +38,7 @@ class Reshard:
 
 @dataclass(frozen=True)
 class ConfigRecord:
-    """It has one of these fields."""
+    """A record of `NAME.settings`: one event in the life of the state. One field is set."""
 
     create: StateConfig | None = None  # Counts if there is none, and it has the next version.
     update: DynamicConfig | None = None  # Counts if it has the next version.
@@ -52,6 +54,8 @@ class ConfigRecord:
 
 @dataclass(frozen=True)
 class StoredConfig:
+    """What all the records of `NAME.settings` add up to."""
+
     state: StateConfig | None = None
     dynamic: DynamicConfig | None = None
     inputs: TopicIds | None = None
@@ -139,9 +143,11 @@ def append(
 ) -> None:
     """Block until the log has the record, and `NAME.changes` has `changes`, in one transaction."""
     names = clients.names
-    name = names.new_transactional_id()
     # If this process is killed, readers must outlast its transaction. They wait three timeouts.
-    properties = {"transactional.id": name, "transaction.timeout.ms": TIMEOUT_S * 1000}
+    properties = {
+        "transactional.id": names.new_transactional_id(),
+        "transaction.timeout.ms": TIMEOUT_S * 1000,
+    }
     producer = BlockingProducer(clients, properties)
     producer.client.init_transactions(TIMEOUT_S)
     producer.client.begin_transaction()
@@ -153,7 +159,7 @@ def append(
 
 
 def record_inputs(clients: Clients, stored: StoredConfig, inputs: TopicIds) -> None:
-    """A topic that is missing, or is no input just now, keeps its id in case it comes back."""
+    """Store the inputs' ids. A missing or former input keeps its id, in case it comes back."""
     earlier = stored.inputs or {}
     known = earlier | {topic: id_ or earlier.get(topic) for topic, id_ in inputs.items()}
     if known != stored.inputs:

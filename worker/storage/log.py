@@ -1,4 +1,4 @@
-"""Reading the values in one of Shoal's internal partitions."""
+"""Reading the values in one of Shoal's internal partitions, and the merger's state from its own."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -41,6 +41,7 @@ def read_values(
 
 @contextmanager
 def stopping_if_unreadable(partition: Partition, record: Record) -> Iterator[None]:
+    """Turn an UnreadableError into a message that says where the record is."""
     try:
         yield
     except UnreadableError as error:
@@ -51,13 +52,10 @@ def stopping_if_unreadable(partition: Partition, record: Record) -> Iterator[Non
         ) from None
 
 
-# Reading the merger's state from `NAME.merges`.
-
-
 def load_merger_state(
     reader: LogReader, partition: Partition, watermarks: Watermarks
 ) -> Steps[MergerState | None]:
-    """None if no snapshot was ever published."""
+    """The merger's newest state, with all its groups. None if no snapshot was ever published."""
     unpacker = Unpacker(MergerState)
     newest = None
     groups = dict[str, GroupState | None]()

@@ -1,4 +1,11 @@
-"""The two topics of removals: `NAME.requests` brings them, and `NAME.forgets` keeps them."""
+"""The two topics of removals: `NAME.requests` brings them, and `NAME.forgets` keeps them.
+
+`NAME.requests` is Shoal's own input, for the removals that its commands send. They stay out of the
+user's topics, whose other readers expect another format and where a subject could stay for ever.
+Here a subject is a keyed hash, and the log is trimmed once it is applied.
+
+`NAME.forgets` has what must outlive a reset, so that removed points stay removed.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,15 +24,12 @@ from worker.pipeline.reread import Survey
 from worker.storage.codec import Unpacker
 from worker.storage.log import read_values
 
-# The topic `NAME.requests`: Shoal's own input, for the removals that its commands send.
-#
-# They stay out of the user's topics, whose other readers expect another format and where a subject
-# could stay for ever. Here a subject is a keyed hash, and the log is trimmed once it is applied.
+_NUMBERS_IN_RECORD = 5000
 
 
 @dataclass(frozen=True)
 class Removal:
-    """One record of the topic. A record with no value only makes the broker roll a segment."""
+    """A record of `NAME.requests`. One with no value only makes the broker roll a segment."""
 
     op: int
     id: str
@@ -65,15 +69,9 @@ def read_removals(
     return edits, causes
 
 
-# The topic `NAME.forgets`: what must outlive a reset, so that removed points stay removed.
-
-
-_NUMBERS_IN_RECORD = 5000
-
-
 @dataclass(frozen=True)
 class Forgets:
-    """One record of the topic. It must fit one, since the records of several routers interleave."""
+    """A value of `NAME.forgets`. It must fit one record, since routers' records interleave."""
 
     # Keyed hashes of forgotten ids and subjects, and from a reset those of the shards' bars.
     hashes: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
@@ -87,7 +85,7 @@ class Forgets:
 
     @classmethod
     def of_survey(cls, survey: Survey) -> Iterator["Forgets"]:
-        """There is at least one, so that an empty survey has a place too."""
+        """A survey in pieces. There is at least one, so that an empty survey has a place too."""
         yield cls(survey=Survey(mixed_trajectories=survey.mixed_trajectories))
         for source, offsets in survey.live.items():
             yield from (cls(survey=Survey(live={source: piece})) for piece in _pieces(offsets))

@@ -62,6 +62,8 @@ def note_removal(unerased_s: list[int], time_s: float) -> None:
 
 
 class FoundCheckpoint(NamedTuple):
+    """A whole checkpoint that a restore has loaded."""
+
     shard: Shard
     position: CheckpointPosition
     offset: int  # Where it starts in the topic of checkpoints.
@@ -70,6 +72,8 @@ class FoundCheckpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardRestorer:
+    """The steps of a restore: `locate` the logs, `load` a checkpoint, and `replay` the rest."""
+
     names: KafkaNames
     config: StateConfig
     inherited_forgets: Array
@@ -103,20 +107,15 @@ class ShardRestorer:
             del found
             newest = Watermarks(newest_offset, watermarks.end)
             found, _ = yield from self._load_first(reader, index, newest)
+        token = self.config.token
         if found:
-            position = found.position
-            state = ShardState(
-                self.config.token,
-                found.shard,
-                list(position.unerased_s),
-                position.offset,
-            )
-            return state, found
-        static = self.config.static
-        dynamic = self.config.first_config
-        shard = new_shard(static, dynamic, index, self.metrics, self.has_models)
+            unerased_s = list(found.position.unerased_s)
+            return ShardState(token, found.shard, unerased_s, found.position.offset), found
+        shard = new_shard(
+            self.config.static, self.config.first_config, index, self.metrics, self.has_models
+        )
         shard.store.add_forgets(self.inherited_forgets)
-        return ShardState(self.config.token, shard, []), None
+        return ShardState(token, shard, []), None
 
     def replay(
         self, reader: LogReader, state: ShardState, log: Watermarks, replayed_below: float
@@ -141,11 +140,12 @@ class ShardRestorer:
     ) -> Steps[tuple[FoundCheckpoint | None, int]]:
         """Load the first whole checkpoint, and tell where the newest whole one starts."""
         partition = Partition(self.names.checkpoints, index)
-        config = self.config
         found = None
         loader = None
         last = None
-        newest_offset = part_offset = header_offset = watermarks.start
+        newest_offset = watermarks.start
+        part_offset = watermarks.start
+        header_offset = watermarks.start
         unpacker = Unpacker(CheckpointPart)
         number = 0
         for record in poll_range(reader, partition, watermarks):
@@ -161,9 +161,13 @@ class ShardRestorer:
                 if part.header:
                     header_offset = part_offset
                     if not found:
-                        configs = config.static, config.first_config
                         loader = CheckpointLoader(
-                            *configs, index, self.metrics, part.header, self.has_models
+                            self.config.static,
+                            self.config.first_config,
+                            index,
+                            self.metrics,
+                            part.header,
+                            self.has_models,
                         )
                 elif part.number <= number:
                     continue  # Its writer did not learn that it had committed, and wrote it again.
