@@ -1,4 +1,7 @@
-"""Flat arrays: their type, how they grow, and rows of unequal length."""
+"""Flat arrays: their type, how they grow, rows of unequal length, and rows by group.
+
+A group is a number, such as a row's cluster. A row with a negative number is in no group.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
@@ -23,21 +26,11 @@ def grown(array: Array, length: int, fill: float = 0) -> Array:
     return larger
 
 
-@loop
-def put_rows(matrix: Array, places: Array, rows: Array) -> None:
-    """`matrix[places] = rows`, at which numpy is several times slower."""
-    for index, place in enumerate(places):
-        target = matrix[place]
-        source = rows[index]
-        for column in range(len(source)):
-            target[column] = source[column]
-
-
 class Ragged(NamedTuple):
-    """Row i is `values[offsets[i] : offsets[i + 1]]`: the bytes of a text, or a point's vertices.
+    """Rows of unequal length, such as the bytes of texts or the vertices of points.
 
-    Both arrays are contiguous and writable, and the offsets are int64 and start at 0, so that
-    kernels are compiled once.
+    Row i is `values[offsets[i] : offsets[i + 1]]`. Both arrays are contiguous and writable, and the
+    offsets are int64 and start at 0, so that kernels are compiled once.
     """
 
     values: Array
@@ -120,9 +113,6 @@ def _copy_bytes(source: Array, starts: Array, sink: Array, offsets: Array, row_b
         origin = source[starts[row] * row_bytes :]
         for index in range(len(run)):
             run[index] = origin[index]
-
-
-# Rows grouped by a number, such as their cluster. A negative number is in no group.
 
 
 def rows_by_group(groups: Array, count: int, order: Array | None = None) -> Ragged:

@@ -1,4 +1,11 @@
-"""The decorators that compile hot loops with numba."""
+"""The decorators that compile hot loops with numba, their disk cache, and two LLVM intrinsics.
+
+numba keys its cache by a source file's path and time. So it compiles again after any edit and for
+each install, yet keeps stale code when a callee or a constant in another file changes. Here a
+kernel is keyed by a digest of all that goes into its machine code.
+
+The intrinsics at the end, `lane_squares` and `prefetch`, reach processor features that numba lacks.
+"""
 
 import hashlib
 import logging
@@ -18,15 +25,49 @@ from numba import types
 from numba.core import caching, cgutils
 from numba.extending import intrinsic, register_jitable
 
-# The disk cache of compiled kernels.
-#
-# numba keys its cache by a source file's path and time. So it compiles again after any edit and for
-# each install, yet keeps stale code when a callee or a constant in another file changes. Here a
-# kernel is keyed by a digest of all that goes into its machine code.
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+LANES = 32
+# Casts for kernels. numba tests a signed index for being negative, and an unsigned one it does not.
+signed: Any = np.int64
+unsigned: Any = np.uint64
+
+_STEP_OPTIONS = {"_nrt": False, "forceinline": True, "fastmath": False, "error_model": "numpy"}
 
 
-def digest(function: Any, signature: Any, options: Any) -> str:
-    """Covers the bytecode, callees, constants and argument types, but no docstring or position."""
+def kernel(function: Function) -> Function:
+    """Compile a function that may allocate arrays."""
+    return _compile(function)
+
+
+def loop(function: Function) -> Function:
+    """Compile a function that allocates and returns no array.
+
+    It runs without reference counts, which otherwise cost more than the work itself when tuples
+    of arrays are passed around.
+    """
+    return _compile(function, _nrt=False)
+
+
+def step(function: Function) -> Function:
+    """A small `loop` that kernels inline. A call from Python runs it uncompiled."""
+    return cast(Function, register_jitable(**_STEP_OPTIONS)(function))
+
+
+def simd(function: Function) -> Function:
+    """Compile a `loop` whose sums may be reordered, so that they run on vector units."""
+    return _compile(function, _nrt=False, fastmath={"reassoc", "contract"})
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher = numba.njit(**options)(function)
+    dispatcher._cache = KernelCache(function, (options, _STEP_OPTIONS))
+    return cast(Function, dispatcher)
+
+
+def _digest(function: Any, signature: Any, options: Any) -> str:
+    """A hash of bytecode, callees, constants and argument types, but no docstring or position."""
     packages = {"algorithms", _package(function)}
     parts = _describe((numba.__version__, options, signature, function), packages, set())
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:24]
@@ -81,7 +122,7 @@ def _package(function: Any) -> str:
 
 
 class _Locator:
-    """One folder for all installs: NUMBA_CACHE_DIR, or else the user's cache folder."""
+    """Tells numba the folder that all installs share: in NUMBA_CACHE_DIR, or the user's cache."""
 
     @classmethod
     def from_function(cls, function: Any, path: str) -> Self:
@@ -112,7 +153,10 @@ def _say_why_it_is_slow() -> None:
 
 
 class KernelCache(caching.FunctionCache):
-    """Each signature has files of its own, so processes that compile together cannot mix them."""
+    """The disk cache of one kernel.
+
+    Each signature has files of its own, so processes that compile together cannot mix them.
+    """
 
     _impl_class = _Serializer
     # Called before a kernel is compiled. It may fill the cache instead.
@@ -141,54 +185,8 @@ class KernelCache(caching.FunctionCache):
             super().save_overload(signature, compiled)
 
     def _select(self, signature: Any) -> None:
-        name = self._impl.filename_base + digest(self._py_func, signature, self._options)
+        name = self._impl.filename_base + _digest(self._py_func, signature, self._options)
         self._cache_file = caching.IndexDataCacheFile(self._cache_path, name, source_stamp=0)
-
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_STEP_OPTIONS = {"_nrt": False, "forceinline": True, "fastmath": False, "error_model": "numpy"}
-
-
-def kernel(function: Function) -> Function:
-    """Compile a function that may allocate arrays."""
-    return _compile(function)
-
-
-def loop(function: Function) -> Function:
-    """Compile a function that allocates and returns no array.
-
-    It runs without reference counts, which otherwise cost more than the work itself when tuples
-    of arrays are passed around.
-    """
-    return _compile(function, _nrt=False)
-
-
-def step(function: Function) -> Function:
-    """A small `loop` that kernels inline. A call from Python runs it uncompiled."""
-    return cast(Function, register_jitable(**_STEP_OPTIONS)(function))
-
-
-def simd(function: Function) -> Function:
-    """Compile a `loop` whose sums may be reordered, so that they run on vector units."""
-    return _compile(function, _nrt=False, fastmath={"reassoc", "contract"})
-
-
-def _compile(function: Function, **options: Any) -> Function:
-    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(**options)(function)
-    dispatcher._cache = KernelCache(function, (options, _STEP_OPTIONS))
-    return cast(Function, dispatcher)
-
-
-# Processor features that numba lacks, written as LLVM intrinsics.
-
-
-LANES = 32
-
-# Casts for kernels. numba tests a signed index for being negative, and an unsigned one it does not.
-signed: Any = np.int64
-unsigned: Any = np.uint64
 
 
 @intrinsic

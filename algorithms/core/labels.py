@@ -28,21 +28,29 @@ def overlap_weights(
 
 
 def inherit_labels(
-    clusters: Array, old_labels: Array, weights: Array, cluster_count: int, next_label: int
+    clusters: Array,
+    old_labels: Array,
+    weights: Array,
+    cluster_count: int,
+    next_label: int,
+    only_mutual: bool = False,
 ) -> tuple[Array, int]:
     """Label each cluster, and return the labels with the next one that was never used.
 
     The heaviest overlaps are served first, so in a split or a merge the heaviest part keeps its
-    label.
+    label. With `only_mutual`, a label passes only if each is the other's heaviest overlap.
     """
-    labels = [NO_LABEL] * cluster_count
+    labels = np.full(cluster_count, NO_LABEL)
+    served = {-1}
     taken = set()
     for cluster, label, _ in overlap_weights(clusters, old_labels, weights):
-        if cluster >= 0 and label not in taken and labels[cluster] == NO_LABEL:
+        is_heir = cluster not in served and label not in taken
+        if is_heir:
             labels[cluster] = label
+        if is_heir or only_mutual:
+            served.add(cluster)
             taken.add(label)
-    for cluster in range(cluster_count):
-        if labels[cluster] == NO_LABEL:
-            labels[cluster] = next_label
-            next_label = next_label + 1
-    return np.array(labels, np.int64), next_label
+    is_new = labels == NO_LABEL
+    unused = next_label + int(is_new.sum())
+    labels[is_new] = np.arange(next_label, unused)
+    return labels, unused

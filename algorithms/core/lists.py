@@ -12,7 +12,7 @@ _Number = int | np.int64  # Of a list.
 
 
 class Lists(NamedTuple):
-    """Doubly linked, so an item leaves in constant time. It is in at most one list."""
+    """Doubly linked lists, which an item leaves in constant time. It is in at most one of them."""
 
     first: Array  # By list.
     following: Array  # By item, as is the next.

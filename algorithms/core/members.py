@@ -1,4 +1,15 @@
-"""What a snapshot tells of the members of a cluster: typical ones, or no more than a crowd."""
+"""What a snapshot tells of the members of a cluster: typical ones, or no more than a crowd.
+
+Both work on parts. A part is a set of points that one shard summarises together: a micro-cluster
+or a k-means cell.
+
+Examples are typical members. Each shard proposes some of each part (`propose_examples`), and the
+merge chooses among them (`choose_examples`).
+
+Safe means are statistical disclosure control. Each shard reports the subjects of its parts
+(`subjects_of_parts`). The merge suppresses a mean that has too few subjects, and otherwise caps the
+weight of its dominant subjects and rounds it (`safe_means`).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,21 +20,26 @@ import numpy as np
 
 from algorithms.core.arrays import Array, Ragged, group_of_rows, smallest_by_group
 from algorithms.core.compiled import loop
-from algorithms.core.metric import rough_square
+from algorithms.core.metric import squares_to_means
 from algorithms.core.table import PointTable
-
-# Typical members of clusters. Each shard proposes some of each part, and the merge chooses.
-#
-# A part is a set of points that one shard summarises together: a micro-cluster or a k-means cell.
-
 
 _MOST_OVERSAMPLING = 8  # A part's sample is at most this many times its number of examples.
 SAMPLED_POINTS = 50_000  # About how many of a shard's points are read to find examples.
 
+_LEAST_POINT_WEIGHT = 0.01  # A lighter point does not count towards `min_subjects`.
+_CAP = 3  # A subject carries at most 1 / min(_CAP, min_subjects) of a published mean.
+_DOMINANT_SHARE = 0.25  # Of what is left of a part's weight without its heavier subjects.
+_LEAST_CAPPED_SHARE = 1e-4  # With less weight left, a capped mean would be mostly rounding error.
+_WEIGHT_UNITS = 2.0**28  # Whole numbers add up to the same in any order.
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
 
 @dataclass(frozen=True)
 class PartExamples:
-    """Part i has the next `counts[i]` ids, each with its squared distance from the part's mean."""
+    """The examples that one shard proposes.
+
+    Part i has the next `counts[i]` ids, each with its squared distance from the part's mean.
+    """
 
     counts: Array
     ids: Ragged
@@ -54,7 +70,7 @@ def propose_examples(
     slots = slots[sample.values]
     parts = group_of_rows(sample)
     squares = np.empty(len(slots))
-    _measure(vectors, slots.astype(np.int64), means.astype(vectors.dtype), parts, squares)
+    squares_to_means(vectors, slots.astype(np.int64), means.astype(vectors.dtype), parts, squares)
     nearest = smallest_by_group(parts, count, squares, np.arange(len(slots)), most)
     ids = table.ids(slots[nearest.values])
     return PartExamples(nearest.lengths, ids, squares[nearest.values].astype(np.float32))
@@ -79,28 +95,6 @@ def choose_examples(
     return [ids[start:end] for start, end in pairwise(offsets.tolist())]
 
 
-@loop
-def _measure(vectors: Array, slots: Array, means: Array, parts: Array, squares: Array) -> None:
-    for row in range(len(slots)):
-        squares[row] = rough_square(vectors[slots[row]], means[parts[row]])
-
-
-# Statistical disclosure control: means that rest on enough subjects, and give none of them away.
-#
-# A mean is suppressed if it has too few subjects. One that is published has the weight of its
-# dominant subjects capped, and is rounded.
-#
-# A part is a set of points that one shard summarises together: a micro-cluster or a k-means cell.
-
-
-_LEAST_POINT_WEIGHT = 0.01  # A lighter point does not count towards `min_subjects`.
-_CAP = 3  # A subject carries at most 1 / min(_CAP, min_subjects) of a published mean.
-_DOMINANT_SHARE = 0.25  # Of what is left of a part's weight without its heavier subjects.
-_LEAST_CAPPED_SHARE = 1e-4  # With less weight left, a capped mean would be mostly rounding error.
-_WEIGHT_UNITS = 2.0**28  # Whole numbers add up to the same in any order.
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-
-
 @dataclass(frozen=True)
 class PartSubjects:
     """The subjects of each part: enough to tell exactly whether any union has `min_subjects`."""
@@ -121,7 +115,7 @@ class PartSubjects:
 
 
 class SafeMeans(NamedTuple):
-    """By group. Only the rows that are `is_safe` may be published."""
+    """The mean of each group of parts. Only the rows that are `is_safe` may be published."""
 
     is_safe: Array
     means: Array
@@ -138,7 +132,10 @@ def subjects_of_parts(
     means: Array,
     min_subjects: int,
 ) -> PartSubjects:
-    """Each of the `slots` has a subject's hash, a weight of at most 1, and a part or -1."""
+    """Find the heaviest and the dominant subjects of each part.
+
+    Each of the `slots` has a subject's hash, a weight of at most 1, and a part or -1.
+    """
     units = np.rint(weights * _WEIGHT_UNITS)
     count = len(means)
     totals = np.bincount(parts + 1, units, count + 1)[1:]
@@ -258,7 +255,7 @@ def _excess(groups: Array, subjects: Array, weights: Array, totals: Array, cap: 
 
 
 def _rounded(values: Array, steps: Array) -> Array:
-    """To multiples of the power of two above each step.
+    """Round values to multiples of the power of two above each step.
 
     Exact means that differ by one point, in two models or two snapshots, would give that point by
     subtraction. Rounded to their standard error they lose nothing that a reader could use.

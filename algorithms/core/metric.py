@@ -1,7 +1,10 @@
-"""The metrics, and how their points are turned into vectors.
+"""The metrics, how their points are turned into vectors, and the search for the nearest centre.
 
 Kernels only compute Euclidean distances. Geo and cosine points become unit vectors, whose chords
-are in the same order as their arcs. `distance` and `chord` convert between the two.
+are in the same order as their arcs. `Metric.distance` and `Metric.chord` convert between the two.
+
+`nearest` takes points in the user's coordinates, and `nearest_vectors` takes vectors. Both rest on
+`nearest_by_group`.
 """
 
 import math
@@ -12,7 +15,7 @@ import numpy as np
 import scipy
 
 from algorithms.core.arrays import Array, Ragged
-from algorithms.core.compiled import loop, simd
+from algorithms.core.compiled import loop, simd, step
 
 METRICS = ("geo", "euclidean", "cosine", "hausdorff", "geo-hausdorff")
 EARTH_RADIUS_M = 6_371_008.8
@@ -20,11 +23,22 @@ MAX_COORDINATE = 1e30
 MAX_DIMENSIONS = 8192
 MAX_VERTICES = 10_000
 MAX_EXACT_COSINE_DIMENSIONS = 16
+NO_CENTER = -1
+
 _MOST_DEGREES = np.array([180.0, 90.0])
+_EPSILON = float(np.finfo(np.float64).eps)
+_NUMBERS_AT_ONCE = 1 << 20
+_MAX_TREE_WIDTH = 4
+_BLOCK_NUMBERS = 1 << 16
+_MIN_BLOCK_ROWS = 128
+# With fewer centres, a matrix product spends its time on copying the points.
+_MIN_PRODUCT_CENTERS = 20
 
 
 @dataclass(frozen=True)
 class Metric:
+    """The kind of points that a stream holds, and how the distance between two is measured."""
+
     name: str
     dimensions: int = 2
 
@@ -66,7 +80,7 @@ class Metric:
 
     @property
     def dtype(self) -> type[np.floating]:
-        """Embeddings are kept in single precision, as their models made them."""
+        """The type of a vector's numbers. Embeddings stay as their models made them: float32."""
         is_embedding = self.name == "cosine" and self.dimensions > MAX_EXACT_COSINE_DIMENSIONS
         return np.float32 if is_embedding else np.float64
 
@@ -159,7 +173,7 @@ def unwrapped(rows: Any) -> Any:
 
 
 def column_names(frame: Any) -> list[str]:
-    """Those of a DataFrame or an Arrow table. Anything else has none."""
+    """The column names of a DataFrame or an Arrow table. Anything else has none."""
     attribute = "column_names" if hasattr(type(frame), "column_names") else "columns"
     return [name for name in getattr(frame, attribute, ()) if isinstance(name, str)]
 
@@ -167,6 +181,7 @@ def column_names(frame: Any) -> list[str]:
 def checked_numbers(
     rows: Any, dtype: type[np.floating] = np.float64, name: str = "points"
 ) -> Array:
+    """A caller's rows as a new array. Raises ValueError if they are not a table of numbers."""
     rows = unwrapped(rows)
     try:
         with np.errstate(over="ignore"):
@@ -179,16 +194,6 @@ def checked_numbers(
 def has_latitude_first(columns: list[str]) -> bool:
     names = [name.lower() for name in columns]
     return len(names) == 2 and "lat" in names[0] and ("lon" in names[1] or "lng" in names[1])
-
-
-@simd
-def rough_square(left: Array, right: Array) -> float:
-    """A squared distance in the vectors' own precision, which is much faster for float32."""
-    total = left.dtype.type(0)
-    for axis in range(len(left)):
-        difference = left[axis] - right[axis]
-        total += difference * difference
-    return total
 
 
 @loop
@@ -209,22 +214,43 @@ def _embed_directions(directions: Array, vectors: Array) -> None:
     for row in range(len(directions)):
         # Dividing by the largest coordinate first makes multiples of one vector equal to the bit.
         largest = 0.0
-        square = 0.0
+        total = 0.0
         for value in directions[row]:
             largest = max(largest, abs(value))
         for value in directions[row]:
-            square += (value / largest) ** 2
-        shrink = 1 / math.sqrt(square)
+            total += (value / largest) ** 2
+        shrink = 1 / math.sqrt(total)
         for axis in range(directions.shape[1]):
             vectors[row, axis] = directions[row, axis] / largest * shrink + 0.0
 
 
-# The nearest centre of each point, for every metric.
+@simd
+def rough_square(left: Array, right: Array) -> float:
+    """A squared distance in the vectors' own precision, which is much faster for float32."""
+    total = left.dtype.type(0)
+    for axis in range(len(left)):
+        difference = left[axis] - right[axis]
+        total += difference * difference
+    return total
 
 
-_NUMBERS_AT_ONCE = 1 << 20
-_MAX_TREE_WIDTH = 4
-_EPSILON = float(np.finfo(np.float64).eps)
+@loop
+def squares_to_means(
+    vectors: Array, rows: Array, means: Array, groups: Array, squares: Array
+) -> None:
+    """Fill `squares` with the rough square from each of `vectors[rows]` to its group's mean."""
+    for index, row in enumerate(rows):
+        squares[index] = rough_square(vectors[row], means[groups[index]])
+
+
+@simd
+def wide_square(left: Array, right: Array) -> float:
+    """A squared distance in double precision."""
+    total = 0.0
+    for axis in range(len(left)):
+        difference = np.float64(left[axis]) - np.float64(right[axis])
+        total += difference * difference
+    return total
 
 
 def nearest(metric: Metric, centers: Ragged, points: Ragged) -> tuple[Array, Array]:
@@ -233,67 +259,191 @@ def nearest(metric: Metric, centers: Ragged, points: Ragged) -> tuple[Array, Arr
     Both are valid points in the user's coordinates. A tie goes to the lowest row. With no centres,
     every row is -1 and every distance is infinite.
     """
-    rows = np.full(points.size, -1)
+    rows = np.full(points.size, NO_CENTER)
     chords = np.full(points.size, np.inf)
     if not centers.size or not points.size:
         return rows, chords
-    targets = metric.vectors(centers.values).astype(np.float64)
+    targets = np.ascontiguousarray(metric.vectors(centers.values), np.float64)
     if metric.has_paths:
         paths = Ragged(metric.vectors(points.values), points.offsets)
         _nearest_paths(Ragged(targets, centers.offsets), paths, rows, chords)
         return rows, metric.distance(chords)
-    index = _TreeIndex(targets) if metric.width <= _MAX_TREE_WIDTH else _ProductIndex(targets)
-    for batch in _batches(points.size, index.numbers_per_point):
-        vectors = metric.vectors(points.values[batch]).astype(np.float64, copy=False)
-        found, is_close_call = index.query(vectors)
-        unsure = np.flatnonzero(is_close_call)
-        for some in _batches(len(unsure), len(targets)):
-            table = scipy.spatial.distance.cdist(vectors[unsure[some]], targets)
-            found[unsure[some]] = table.argmin(axis=1)
-        rows[batch] = found
+    tree = scipy.spatial.KDTree(targets) if metric.width <= _MAX_TREE_WIDTH else None
+    size = _NUMBERS_AT_ONCE // metric.width + 1
+    for start in range(0, points.size, size):
+        batch = slice(start, start + size)
+        vectors = np.ascontiguousarray(metric.vectors(points.values[batch]), np.float64)
+        found = rows[batch]
+        if tree:
+            # A k-d tree is faster in few dimensions, but does not say how it settles a tie.
+            two_chords, two_rows = tree.query(vectors, k=2)
+            is_clear = two_chords[:, 1] > two_chords[:, 0] * (1 + 16 * _EPSILON)
+            found[is_clear] = two_rows[is_clear, 0]
+        rest = np.flatnonzero(found == NO_CENTER)
+        found[rest] = nearest_vectors(vectors, rest, targets)[0]
         chords[batch] = np.linalg.norm(vectors - targets[found], axis=1)
     return rows, metric.distance(chords)
 
 
-class _TreeIndex:
-    """A k-d tree, for few dimensions."""
+def nearest_vectors(
+    vectors: Array, rows: Array, centers: Array, limits: Array | float = np.inf
+) -> tuple[Array, Array]:
+    """For each of `vectors[rows]`, the first of its nearest centres and the squared distance.
 
-    numbers_per_point = 16
-
-    def __init__(self, targets: Array) -> None:
-        self._tree = scipy.spatial.KDTree(targets)
-
-    def query(self, vectors: Array) -> tuple[Array, Array]:
-        """The nearest rows, and a mask of those that rounding or a tie may have decided."""
-        chords, rows = self._tree.query(vectors, k=2)
-        return rows[:, 0], chords[:, 1] <= chords[:, 0] * (1 + 16 * _EPSILON)
-
-
-class _ProductIndex:
-    """Compares |c|² - 2x·c by a matrix product, for many dimensions."""
-
-    def __init__(self, targets: Array) -> None:
-        self.numbers_per_point = max(targets.shape)
-        self._origin = targets.mean(axis=0)
-        self._targets = targets - self._origin
-        self._squares = np.einsum("ij,ij->i", self._targets, self._targets)
-
-    def query(self, vectors: Array) -> tuple[Array, Array]:
-        vectors = vectors - self._origin
-        scores = vectors @ self._targets.T
-        scores *= -2
-        scores += self._squares
-        sizes = np.einsum("ij,ij->i", vectors, vectors) + self._squares.max()
-        limits = scores.min(axis=1) + 4 * (vectors.shape[1] + 4) * _EPSILON * sizes
-        return scores.argmin(axis=1), (scores <= limits[:, None]).sum(axis=1) > 1
+    A row gets NO_CENTER if that square is above its limit. A low limit saves work.
+    """
+    groups = np.zeros(len(centers), np.int64)
+    found, squares = nearest_by_group(
+        vectors, rows, centers, groups, np.full((1, len(rows)), limits)
+    )
+    return found[0], squares[0]
 
 
-def _batches(count: int, numbers_each: int) -> list[slice]:
-    size = _NUMBERS_AT_ONCE // numbers_each + 1
-    return [slice(start, start + size) for start in range(0, count, size)]
+def nearest_by_group(
+    vectors: Array, rows: Array, centers: Array, groups: Array, limits: Array
+) -> tuple[Array, Array]:
+    """`nearest_vectors` for several groups of centres, in one pass over the vectors.
+
+    `groups` has each centre's group, in ascending order. The limits and both results are by group
+    and row.
+
+    Distances are first estimated, for many centres as |x|² + |c|² - 2x·c by a matrix product. Its
+    rounding depends on the batch, so it only rules out pairs, and the rest are measured exactly.
+    """
+    found = np.full(limits.shape, NO_CENTER)
+    squares = limits.copy()
+    width = vectors.shape[1]
+    # A factor and a deduction that exceed any rounding, so that an estimate is never too high.
+    digits = np.finfo(vectors.dtype)
+    shrink = 1 - 2 * (width + 8) * float(digits.eps)
+    underflow = 2 * (width + 8) * float(digits.tiny)
+    if len(centers) < _MIN_PRODUCT_CENTERS or not len(rows):
+        _scan(vectors, rows, centers, groups, found, squares, shrink, underflow)
+        return found, squares
+    # Lengths are taken from a centre, so that they do not cancel far from 0.
+    origin = centers[0].astype(vectors.dtype)
+    offsets = (centers - origin).astype(vectors.dtype)
+    center_lengths = np.einsum("ij,ij->i", offsets, offsets) * shrink - underflow
+    size = max(_MIN_BLOCK_ROWS, _BLOCK_NUMBERS // max(centers.shape))
+    block = np.empty((size, width), vectors.dtype)
+    lengths = np.zeros(size, vectors.dtype)
+    ranking = np.empty((3, size), vectors.dtype)
+    present, firsts, counts = np.unique(groups, return_index=True, return_counts=True)
+    spans = np.column_stack([present, firsts, firsts + counts]).tolist()
+    for start in range(0, len(rows), size):
+        run = slice(start, start + size)
+        some = rows[run]
+        _gather_offsets(vectors, some, origin, block, lengths)
+        estimates = offsets @ block[: len(some)].T
+        own = lengths * shrink
+        for group, first, end in spans:
+            _rank_centers(estimates, center_lengths, first, end, ranking)
+            best = found[group, run], squares[group, run]
+            _measure(vectors, some, centers, first, end, estimates, own, ranking, *best)
+    return found, squares
+
+
+@loop
+def _scan(
+    vectors: Array,
+    rows: Array,
+    centers: Array,
+    groups: Array,
+    found: Array,
+    squares: Array,
+    shrink: float,
+    underflow: float,
+) -> None:
+    """Compare each row with every centre, from the last, so that the first wins a tie."""
+    for index, row in enumerate(rows):
+        for center in range(len(centers) - 1, -1, -1):
+            group = groups[center]
+            estimate = rough_square(vectors[row], centers[center]) * shrink - underflow
+            if estimate <= squares[group, index]:
+                _offer(vectors[row], centers, center, found[group], squares[group], index)
+
+
+@simd
+def _gather_offsets(
+    vectors: Array, rows: Array, origin: Array, block: Array, lengths: Array
+) -> None:
+    """Fill `block` with the offsets of `rows` from `origin`, and `lengths` with their squares."""
+    for index, row in enumerate(rows):
+        vector = vectors[row]
+        offsets = block[index]
+        length = vectors.dtype.type(0)
+        for axis in range(len(origin)):
+            offset = vector[axis] - origin[axis]
+            offsets[axis] = offset
+            length += offset * offset
+        lengths[index] = length
+
+
+@loop
+def _rank_centers(
+    estimates: Array, center_lengths: Array, first: int, end: int, ranking: Array
+) -> None:
+    """Turn products by centre and row into |c|² - 2x·c, and find the two lowest for each row.
+
+    It covers the centres from `first` to `end`. `ranking` gets the lowest, the runner-up, and the
+    centre of the lowest. That is kept as a float, so that the loop runs on vector units.
+    """
+    lowest = ranking[0]
+    runner_up = ranking[1]
+    likeliest = ranking[2]
+    lowest[:] = runner_up[:] = np.inf
+    for center in range(first, end):
+        length = center_lengths[center]
+        products = estimates[center]
+        mark = ranking.dtype.type(center)
+        for row in range(len(products)):
+            estimate = products[row] = length - (products[row] + products[row])
+            best = lowest[row]
+            second = runner_up[row]
+            leader = likeliest[row]
+            beaten = best if estimate < best else estimate
+            runner_up[row] = beaten if beaten < second else second
+            likeliest[row] = mark if estimate < best else leader
+            lowest[row] = estimate if estimate < best else best
+
+
+@loop
+def _measure(
+    vectors: Array,
+    rows: Array,
+    centers: Array,
+    first: int,
+    end: int,
+    estimates: Array,
+    lengths: Array,
+    ranking: Array,
+    found: Array,
+    squares: Array,
+) -> None:
+    """Measure each row's likeliest centre, and the others only if the runner-up may be as near."""
+    for index, row in enumerate(rows):
+        length = np.float64(lengths[index])
+        if length + ranking[0, index] <= squares[index]:
+            _offer(vectors[row], centers, int(ranking[2, index]), found, squares, index)
+        if length + ranking[1, index] <= squares[index]:
+            for center in range(end - 1, first - 1, -1):
+                if length + estimates[center, index] <= squares[index]:
+                    _offer(vectors[row], centers, center, found, squares, index)
+
+
+@step
+def _offer(
+    vector: Array, centers: Array, center: int, found: Array, squares: Array, index: int
+) -> None:
+    """Give the row `index` to a centre if none so far is nearer."""
+    distance = wide_square(vector, centers[center])
+    if distance <= squares[index]:
+        found[index] = center
+        squares[index] = distance
 
 
 def _nearest_paths(centers: Ragged, paths: Ragged, rows: Array, chords: Array) -> None:
+    """Fill `rows` and `chords` with each path's nearest centre by Hausdorff distance."""
     center_boxes = _bounding_boxes(centers)
     directed_hausdorff = scipy.spatial.distance.directed_hausdorff
     for index, box in enumerate(_bounding_boxes(paths)):

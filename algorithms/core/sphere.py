@@ -10,9 +10,8 @@ from shapely.geometry.base import BaseGeometry
 from algorithms.core.arrays import Array
 from algorithms.core.metric import EARTH_RADIUS_M
 
-DECIMALS = 8  # Of a degree: about a millimetre.
-
-_GRID = 10.0**-DECIMALS
+_DECIMALS = 8  # Of a degree: about a millimetre.
+_GRID = 10.0**-_DECIMALS
 _WORLD = shapely.box(-180, -90, 180, 90)
 _BEARINGS = np.linspace(0, np.pi, 65)
 _FEW_BEARINGS = np.linspace(0, 2 * np.pi, 24, endpoint=False)
@@ -34,14 +33,17 @@ def disc(center: Sequence[float], radius_m: float) -> BaseGeometry:
         east = np.vstack([east[:-1], (180, east[-1, 1]), (180, -90)])
     outline = shapely.Polygon(np.vstack([east, east[::-1] * (-1, 1)]))
     whole = shapely.make_valid(outline, method="structure", keep_collapsed=False)
-    turns = [translate(whole, round(longitude, DECIMALS) + turn) for turn in (-360, 0, 360)]
+    turns = [translate(whole, round(longitude, _DECIMALS) + turn) for turn in (-360, 0, 360)]
     parts = shapely.get_parts(shapely.intersection(turns, _WORLD, grid_size=_GRID))
     areas = parts[shapely.area(parts) > 0]
     return shapely.orient_polygons(shapely.union_all(areas, grid_size=_GRID))
 
 
 def union_of_discs(centers: Array, radii_m: Array) -> BaseGeometry:
-    """Cut at the antimeridian. Discs far from it and from the poles are quickly made 24-gons."""
+    """All places in any of the discs, cut at the antimeridian.
+
+    A disc far from it and from the poles is drawn with 24 corners, which is much faster.
+    """
     latitudes = np.radians(centers[:, 1:])
     angles = radii_m[:, None] / EARTH_RADIUS_M
     rims = _rim(latitudes, angles, _FEW_BEARINGS)

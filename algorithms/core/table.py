@@ -1,5 +1,8 @@
 """The live points of one shard, which all its models share by slot.
 
+A `PointTable` gives each live id a slot, by a hash table that kernels reach through `Index`. Its
+store holds each slot's point: as vectors for kernels, and in the user's coordinates for answers.
+
 A batch of edits leaves a journal: in order, `slot` for each point added and `~slot` for each one
 removed. A replacement is a removal and an addition. No slot is used twice in a batch, so whatever
 the journal names can be read until the next batch begins.
@@ -10,19 +13,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from algorithms.core.arrays import Array, Ragged, copy_runs, gather, grown, put_rows
+from algorithms.core.arrays import Array, Ragged, copy_runs, gather, grown
 from algorithms.core.compiled import loop, step
 from algorithms.core.hashing import keyed_hashes, rank_key
 from algorithms.core.lists import unchain
 from algorithms.core.metric import Metric
 
-# Rows of unequal length, stored by slot in one buffer.
+MAX_ID_BYTES = 1024
+NO_SLOT = -1
+SIZE, EXTENT, FIRST_FREE, JOURNAL_LENGTH = range(4)
 
 
 class Arena:
-    """Slot s holds `values[starts[s] : starts[s] + lengths[s]]`.
+    """Rows of unequal length, stored by slot in one buffer.
 
-    Rows are appended. When the buffer is full, those of the live slots move to a new one.
+    Slot s holds `values[starts[s] : starts[s] + lengths[s]]`. Rows are appended. When the buffer is
+    full, those of the live slots move to a new one.
     """
 
     def __init__(self, empty: Array) -> None:
@@ -41,7 +47,7 @@ class Arena:
     def append(self, values: Array) -> int:
         """Copy values into reserved space, and return where they start."""
         start = self._used
-        self._used = self._used + len(values)
+        self._used += len(values)
         self.values[start : self._used] = values
         return start
 
@@ -60,11 +66,11 @@ class Arena:
         self.starts = packed.offsets[:-1]
 
 
-# Points by slot: as vectors for kernels, and in the user's coordinates for answers.
-
-
 class VectorStore:
-    """Slot s has the vector `vectors[s]`. Keep no view of `vectors` from one batch to the next."""
+    """Points that are single vectors. Slot s has `vectors[s]`.
+
+    That array is resized in place, so keep no view of it from one batch to the next.
+    """
 
     def __init__(self, metric: Metric) -> None:
         self.metric = metric
@@ -79,11 +85,12 @@ class VectorStore:
 
     def write(self, slots: Array, points: Ragged) -> None:
         self._fit(slots)
-        put_rows(self.vectors, slots, vectors := self.metric.vectors(points.values))
+        vectors = self.metric.vectors(points.values)
+        self.vectors[slots] = vectors
         if self._keeps_norm:
             self._given[slots, 0] = np.einsum("ij,ij->i", points.values, vectors, dtype=np.float64)
         elif self.metric.is_spherical:
-            put_rows(self._given, slots, points.values)
+            self._given[slots] = points.values
 
     def read(self, slots: Array) -> Ragged:
         if self._keeps_norm:
@@ -118,8 +125,11 @@ class VectorStore:
 
 
 class PathStore:
-    """Slot s has a run of vertices in `paths`. A vertex's first `metric.width` columns are its
-    vector, and its last `metric.dimensions` are as it was given."""
+    """Points that are trajectories. Slot s has a run of vertices in `paths`.
+
+    A vertex's first `metric.width` columns are its vector, and its last `metric.dimensions` are as
+    it was given.
+    """
 
     def __init__(self, metric: Metric) -> None:
         self.metric = metric
@@ -157,11 +167,6 @@ def store_for(metric: Metric) -> Store:
     return PathStore(metric) if metric.has_paths else VectorStore(metric)
 
 
-MAX_ID_BYTES = 1024
-NO_SLOT = -1
-SIZE, EXTENT, FIRST_FREE, JOURNAL_LENGTH = range(4)
-
-
 class Index(NamedTuple):
     """The table as kernels see it: a chained hash table from id to slot."""
 
@@ -185,7 +190,10 @@ class HashedIds(NamedTuple):
 
 
 class PointTable:
-    """Columns by slot: `live`, `ranks` (a keyed hash of the id), `times_us`, and the `store`."""
+    """The live points by id and by slot.
+
+    Its columns by slot are `live`, `ranks` (a keyed hash of the id), `times_us`, and the `store`.
+    """
 
     def __init__(self, metric: Metric, seed: int) -> None:
         self.metric = metric
@@ -210,7 +218,7 @@ class PointTable:
 
     @property
     def extent(self) -> int:
-        """No slot from this one on was ever used."""
+        """The first slot that was never used."""
         return int(self._counts[EXTENT])
 
     @property

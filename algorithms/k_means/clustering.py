@@ -1,111 +1,34 @@
-"""Weighted points, a set of centres for them, and the distance between the two."""
+"""What every part of k-means works on: weighted points, a set of centres for them, and means."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from algorithms.core.arrays import Array
-from algorithms.core.compiled import loop, simd, step
+from algorithms.core.arrays import Array, Ragged, rows_by_group
+from algorithms.core.compiled import loop, step
+from algorithms.core.metric import NO_CENTER, nearest_vectors, wide_square
 
-# Finds the nearest centres of long vectors by matrix products, a block of points at a time.
+NARROW = 3  # Vectors of this length have an unrolled distance.
+_MAX_SHORT = 16  # Longer vectors are "wide", and get a search and Lloyd's steps of their own.
 
 
-_BLOCK_ROWS = 512
+@dataclass(frozen=True)
+class KMeansSummary:
+    """A shard's cells, which hold each live point once, in vector space.
 
-
-def move_to_nearer(
-    points: Array, rows: Array, centers: Array, candidates: Array, labels: Array, squares: Array
-) -> None:
-    """Give each of `rows` to the nearest of `centers[candidates]`, if it is nearer than `squares`.
-
-    A product's rounding depends on the batch, so it only rules out pairs, and the rest are
-    measured exactly. Ties go to the first centre.
+    Cell i costs `spreads[i] + counts[i] * |centroids[i] - c|²` with a centre c, so the merge
+    needs no points.
     """
-    if not len(rows) or not len(candidates):
-        return
-    origin = centers[candidates[0]].astype(points.dtype)
-    shrink, underflow = rounding_margins(points)
-    offsets = (centers[candidates] - origin).astype(points.dtype)
-    center_lengths = np.einsum("ij,ij->i", offsets, offsets) * shrink - underflow
-    offsets *= -2
-    block = np.empty((_BLOCK_ROWS, points.shape[1]), points.dtype)
-    lengths = np.zeros(_BLOCK_ROWS, points.dtype)
-    for start in range(0, len(rows), _BLOCK_ROWS):
-        some = rows[start : start + _BLOCK_ROWS]
-        gather(points, some, origin, block, lengths)
-        estimates = block[: len(some)] @ offsets.T
-        estimates += center_lengths
-        likeliest = estimates.argmin(axis=1)
-        own = lengths * shrink
-        _measure(points, some, centers, candidates, labels, squares, estimates, likeliest, own)
 
-
-def rounding_margins(vectors: Array) -> tuple[np.floating, np.floating]:
-    """A factor and a deduction for squared lengths, so that an estimate is never too high."""
-    digits = np.finfo(vectors.dtype)
-    terms = 2 * (vectors.shape[1] + 8)
-    return 1 - terms * digits.eps, terms * digits.tiny
-
-
-@simd
-def gather(vectors: Array, rows: Array, origin: Array, block: Array, lengths: Array) -> None:
-    """Fill `block` with the offsets of `rows` from `origin`, and `lengths` with their squares."""
-    for index, row in enumerate(rows):
-        vector = vectors[row]
-        offsets = block[index]
-        length = vectors.dtype.type(0)
-        for axis in range(len(origin)):
-            offset = vector[axis] - origin[axis]
-            offsets[axis] = offset
-            length += offset * offset
-        lengths[index] = length
-
-
-@simd
-def wide_square(left: Array, right: Array) -> float:
-    total = 0.0
-    for axis in range(len(left)):
-        difference = np.float64(left[axis]) - np.float64(right[axis])
-        total += difference * difference
-    return total
-
-
-@loop
-def _measure(
-    points: Array,
-    rows: Array,
-    centers: Array,
-    candidates: Array,
-    labels: Array,
-    squares: Array,
-    estimates: Array,  # By row and candidate, less the row's entry in `lengths`.
-    likeliest: Array,
-    lengths: Array,
-) -> None:
-    for index, row in enumerate(rows):
-        own = estimates[index]
-        first = likeliest[index]
-        length = np.float64(lengths[index])
-        if own[first] + length > squares[row]:
-            continue
-        distance = wide_square(points[row], centers[candidates[first]])
-        limit = min(distance, squares[row]) - length
-        for column in range(len(own)):
-            if own[column] <= limit or column == first:
-                center = candidates[column]
-                exact = distance if column == first else wide_square(points[row], centers[center])
-                if exact < squares[row] or (exact == squares[row] and center < labels[row]):
-                    labels[row] = center
-                    squares[row] = exact
-
-
-NARROW = 3
-MAX_SHORT = 16  # Longer vectors are compared by matrix products.
-UNASSIGNED = -1
+    counts: Array
+    centroids: Array
+    spreads: Array
 
 
 class WeightedPoints(NamedTuple):
+    """The input of a search: a caller's points, or the centroids of cells with their counts."""
+
     points: Array
     weights: Array  # All above zero.
     on_sphere: bool  # Whether centres must have length 1.
@@ -114,11 +37,11 @@ class WeightedPoints(NamedTuple):
     @classmethod
     def of(cls, points: Array, weights: Array, on_sphere: bool) -> "WeightedPoints":
         weights = np.array(weights, np.float64)
-        return cls(padded(points), weights, on_sphere, np.zeros(1, np.int64))
+        return cls(_padded(points), weights, on_sphere, np.zeros(1, np.int64))
 
     @property
     def is_wide(self) -> bool:
-        return self.points.shape[1] > MAX_SHORT
+        return self.points.shape[1] > _MAX_SHORT
 
 
 class Clustering(NamedTuple):
@@ -130,9 +53,10 @@ class Clustering(NamedTuple):
 
     @classmethod
     def around(cls, centers: Array, data: WeightedPoints) -> "Clustering":
+        """Each point with the nearest of `centers`."""
         size = len(data.points)
-        centers = padded(centers).astype(np.float64)
-        clustering = cls(centers, np.full(size, UNASSIGNED), np.zeros(size))
+        centers = _padded(centers).astype(np.float64)
+        clustering = cls(centers, np.full(size, NO_CENTER), np.zeros(size))
         assign(data, clustering)
         return clustering
 
@@ -145,13 +69,13 @@ class Clustering(NamedTuple):
 
     def subset(self, kept: Array, data: WeightedPoints) -> "Clustering":
         """A copy with only the centres in the mask `kept`."""
-        renumbered = kept.cumsum() * kept + UNASSIGNED
+        renumbered = kept.cumsum() * kept + NO_CENTER
         fewer = Clustering(self.centers[kept], renumbered[self.labels], self.squares.copy())
         assign(data, fewer)
         return fewer
 
 
-def padded(vectors: Array) -> Array:
+def _padded(vectors: Array) -> Array:
     """Vectors as the kernels take them: padded with zeros to three axes, for one unrolled loop."""
     if vectors.shape[1] < NARROW:
         vectors = np.hstack([vectors, np.zeros((len(vectors), NARROW - vectors.shape[1]))])
@@ -172,22 +96,21 @@ def square(left: Array, row: int, right: Array, other: int) -> float:
 
 
 def assign(data: WeightedPoints, clustering: Clustering) -> None:
-    """Give each unassigned point to its nearest centre."""
+    """Give each point that has NO_CENTER to its nearest centre."""
+    centers, labels, squares = clustering
     if data.is_wide:
-        centers, labels, squares = clustering
-        rows = np.flatnonzero(labels == UNASSIGNED)
-        squares[rows] = np.inf
-        move_to_nearer(data.points, rows, centers, np.arange(len(centers)), labels, squares)
+        rows = np.flatnonzero(labels == NO_CENTER)
+        labels[rows], squares[rows] = nearest_vectors(data.points, rows, centers)
         data.evaluations[0] += len(rows) * len(centers)
     else:
-        _assign(data, clustering)
+        _assign_short(data, centers, labels, squares)
 
 
 @loop
-def _assign(data: WeightedPoints, clustering: Clustering) -> None:
-    centers, labels, squares = clustering
+def _assign_short(data: WeightedPoints, centers: Array, labels: Array, squares: Array) -> None:
+    """Measure every pair, which for short vectors is cheaper than any estimate."""
     for point in range(len(labels)):
-        if labels[point] == UNASSIGNED:
+        if labels[point] == NO_CENTER:
             nearest = 0
             least = np.inf
             for center in range(len(centers)):
@@ -200,17 +123,47 @@ def _assign(data: WeightedPoints, clustering: Clustering) -> None:
             data.evaluations[0] += len(centers)
 
 
-# A shard's k-means summary.
+def means_of(data: WeightedPoints, labels: Array, k: int) -> tuple[Array, Array]:
+    """The mean and the weight of each cluster's points, or zeros if it has none."""
+    means = np.zeros((k, data.points.shape[1]))
+    masses = np.zeros(k)
+    _average_groups(data, rows_by_group(labels, k), means, masses)
+    return means, masses
 
 
-@dataclass(frozen=True)
-class KMeansSummary:
-    """Cells that hold each live point once, in vector space.
+def centers_of(data: WeightedPoints, labels: Array, k: int) -> tuple[Array, Array]:
+    """The same as `means_of`, but with the means put on the sphere if centres must lie there."""
+    means, masses = means_of(data, labels, k)
+    if data.on_sphere:
+        # Where points cancel, every direction costs the same.
+        means[~means.any(axis=1), 0] = 1
+        means /= np.sqrt(np.einsum("ij,ij->i", means, means))[:, None]
+    return means, masses
 
-    Cell i costs `spreads[i] + counts[i] * |centroids[i] - c|²` with a centre c, so the merge
-    needs no points.
+
+@loop
+def _average_groups(data: WeightedPoints, groups: Ragged, means: Array, masses: Array) -> None:
+    for group in range(len(means)):
+        rows = groups.values[groups.offsets[group] : groups.offsets[group + 1]]
+        if len(rows):
+            masses[group] = average(data, rows, means[group])
+
+
+@loop
+def average(data: WeightedPoints, rows: Array, mean: Array) -> float:
+    """Set `mean` to the mean of one or more `rows`, and return their weight.
+
+    It sums offsets from the first point, because sums of coordinates would cancel far from 0.
     """
-
-    counts: Array
-    centroids: Array
-    spreads: Array
+    first = data.points[rows[0]]
+    mass = 0.0
+    mean[:] = 0
+    for row in rows:
+        vector = data.points[row]
+        weight = data.weights[row]
+        mass += weight
+        for axis in range(len(mean)):
+            mean[axis] += weight * (np.float64(vector[axis]) - np.float64(first[axis]))
+    for axis in range(len(mean)):
+        mean[axis] = first[axis] + mean[axis] / mass
+    return mass

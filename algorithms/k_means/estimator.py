@@ -1,4 +1,4 @@
-"""Streaming k-means for use in one process."""
+"""k-means as a library: `kmeans` clusters an array, and `KMeans` a stream in one process."""
 
 from dataclasses import dataclass
 from numbers import Integral
@@ -21,22 +21,22 @@ from algorithms.k_means.search import (
     seed_centers,
     swap_until_stable,
 )
-from algorithms.k_means.shard import KMeansShard
-
-# k-means of an array, for use as a library.
-
+from algorithms.k_means.shard import kmeans_shard
 
 METHODS = ("hybrid", "lloyd", "swap", "stable")
-METRICS = ("euclidean", "geo", "cosine")
+_METRICS = ("euclidean", "geo", "cosine")
 # Few points have local optima that swaps rarely leave, and there more starts cost little.
 _SMALL = 20_000
 _SMALL_STARTS = 3
+_NUMBERS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
 class KMeansFit:
-    """Point i is nearest to `centers[labels[i]]`. `cost` is the weighted sum of their squared
-    distances (for geo, of chords in metres)."""
+    """The answer of `kmeans`. Point i is nearest to `centers[labels[i]]`.
+
+    `cost` is the weighted sum of their squared distances (for geo, of chords in metres).
+    """
 
     centers: Array
     labels: Array
@@ -67,10 +67,10 @@ def kmeans(
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}")
-    k = checked_count("k", k, least=1)
-    rng = np.random.default_rng(checked_count("seed", seed, least=0))
-    if metric not in METRICS:
-        raise ValueError(f"k-means needs a metric with means: {', '.join(METRICS)}")
+    k = _checked_count("k", k, least=1)
+    rng = np.random.default_rng(_checked_count("seed", seed, least=0))
+    if metric not in _METRICS:
+        raise ValueError(f"k-means needs a metric with means: {', '.join(_METRICS)}")
     space = Metric.fitting(metric, _checked_rows("points", points))
     vectors = _vectors(space, points)
     weights = _checked_weights(weights, len(vectors))
@@ -121,9 +121,9 @@ def _budget(
     alone = SearchBudget(swap_size=1, lloyd_steps=0, patience=20 + 2 * k, swaps=100 + 20 * k)
     budget = hybrid_budget(data, k) if method == "hybrid" else alone
     if swap_size is not None:
-        budget = budget._replace(swap_size=checked_count("swap_size", swap_size, least=1))
+        budget = budget._replace(swap_size=_checked_count("swap_size", swap_size, least=1))
     if swaps is not None:
-        swaps = checked_count("swaps", swaps, least=0)
+        swaps = _checked_count("swaps", swaps, least=0)
         budget = budget._replace(swaps=swaps, patience=swaps)
     return budget
 
@@ -146,7 +146,7 @@ def _checked_rows(name: str, rows: Any) -> Array:
     return checked
 
 
-def checked_count(name: str, value: Any, least: int) -> int:
+def _checked_count(name: str, value: Any, least: int) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, {least} or more")
     return int(value)
@@ -161,11 +161,10 @@ def _checked_weights(weights: Any, count: int) -> Array:
     return checked
 
 
-_NUMBERS_AT_ONCE = 1 << 22
-
-
 @dataclass(frozen=True)
 class KMeansCluster:
+    """One cluster of `KMeans`. `size` counts the points that are nearest to its centre."""
+
     label: int
     center: Array
     size: int
@@ -192,7 +191,7 @@ class KMeans(Estimator[KMeansAnswer]):
         return self._answer()
 
     def clusters(self) -> list[KMeansCluster]:
-        """In the order of their labels."""
+        """The clusters of the live points, in the order of their labels."""
         answer = self._answer()
         members = self._slots_by_label()
         return [
@@ -205,8 +204,8 @@ class KMeans(Estimator[KMeansAnswer]):
         return self._table.ids(self._slots_by_label()[label]).texts()
 
     def _start_model(self) -> None:
-        checked_count("seed", self.seed, least=0)
-        self._shard = KMeansShard(self._table, checked_count("k", self.k, least=1))
+        _checked_count("seed", self.seed, least=0)
+        self._shard = kmeans_shard(self._table, _checked_count("k", self.k, least=1))
         self._memory = KMeansLabels()
         self._members: dict[int, Array] | None = None
 

@@ -1,6 +1,9 @@
 """Lloyd's steps: move each centre to its points' mean, then each point to its nearest centre.
 
-A swap disturbs few clusters, so a step visits only those that moved or lie near one that did.
+A swap disturbs few clusters, so a step looks only at the pairs of a point and a centre in which
+something moved. Short vectors also use the triangle inequality: a centre can take a point from
+another only if their gap is under twice the point's distance from its own. Among long vectors that
+rules out too few centres, so they are compared by matrix products instead.
 """
 
 import math
@@ -11,87 +14,15 @@ import numpy as np
 from algorithms.core.arrays import Array
 from algorithms.core.compiled import loop, step
 from algorithms.core.lists import END
+from algorithms.core.metric import NO_CENTER, nearest_vectors
 from algorithms.k_means.clustering import (
     NARROW,
-    UNASSIGNED,
     Clustering,
     WeightedPoints,
     assign,
-    move_to_nearer,
+    centers_of,
     square,
 )
-
-# Lloyd's steps for long vectors, where the triangle inequality rules out too few centres.
-
-
-def run_wide_lloyd(
-    data: WeightedPoints, clustering: Clustering, steps: int, tolerance: float
-) -> None:
-    """Each step measures only the pairs of a point and a centre that a moved centre affects."""
-    centers, labels, squares = clustering
-    changed = clustering.used()
-    cost = clustering.cost(data)
-    for _ in range(steps):
-        rows = np.flatnonzero(changed[labels])
-        targets, masses = means_of(data, labels, len(centers), rows)
-        if data.on_sphere:
-            put_on_sphere(targets)
-        moved = (masses > 0) & (targets != centers).any(axis=1)
-        if not moved.any():
-            break
-        centers[moved] = targets[moved]
-        before = labels.copy()
-        others = np.flatnonzero(~moved[labels])
-        labels[moved[labels]] = UNASSIGNED
-        assign(data, clustering)
-        move_to_nearer(data.points, others, centers, np.flatnonzero(moved), labels, squares)
-        data.evaluations[0] += len(others) * moved.sum()
-        changed[:] = False
-        changed[before[before != labels]] = True
-        changed[labels[before != labels]] = True
-        last_cost = cost
-        cost = clustering.cost(data)
-        if tolerance and last_cost - cost < tolerance * cost:
-            break
-
-
-def means_of(data: WeightedPoints, labels: Array, k: int, rows: Array) -> tuple[Array, Array]:
-    """The mean and the weight of each cluster's points among `rows`. Zeros if it has none."""
-    means = np.zeros((k, data.points.shape[1]))
-    masses = np.zeros(k)
-    _average(data, labels, rows, np.empty(k, np.int64), means, masses)
-    return means, masses
-
-
-def put_on_sphere(means: Array) -> None:
-    # Where points cancel, every direction costs the same.
-    means[~means.any(axis=1), 0] = 1
-    means /= np.sqrt(np.einsum("ij,ij->i", means, means))[:, None]
-
-
-@loop
-def _average(
-    data: WeightedPoints, labels: Array, rows: Array, firsts: Array, means: Array, masses: Array
-) -> None:
-    """Sums are of offsets from a cluster's first point, as sums of coordinates would cancel."""
-    for row in rows:
-        label = labels[row]
-        weight = data.weights[row]
-        if masses[label] == 0:
-            firsts[label] = row
-        masses[label] += weight
-        total = means[label]
-        vector = data.points[row]
-        first = data.points[firsts[label]]
-        for axis in range(len(total)):
-            total[axis] += weight * (np.float64(vector[axis]) - np.float64(first[axis]))
-    for label, mass in enumerate(masses):
-        if mass > 0:
-            mean = means[label]
-            first = data.points[firsts[label]]
-            for axis in range(len(mean)):
-                mean[axis] = first[axis] + mean[axis] / mass
-
 
 _ROUNDING = 1e-15
 
@@ -107,30 +38,70 @@ class ClusterLists(NamedTuple):
     radii: Array  # Squared, and never too small.
 
 
-class Neighbours(NamedTuple):
+class _Neighbours(NamedTuple):
     """The centres that may take points from one cluster, and their squared gaps to its centre."""
 
     centers: Array
     gaps: Array
 
 
+def run_lloyd(data: WeightedPoints, clustering: Clustering, steps: int, tolerance: float) -> None:
+    """Improve `clustering` in place, until a step gains less than `tolerance` of the cost."""
+    if data.is_wide:
+        _iterate_wide(data, clustering, steps, tolerance)
+    elif steps:
+        k = len(clustering.centers)
+        neighbours = _Neighbours(np.empty(k, np.int64), np.empty(k))
+        members = members_of(data, clustering)
+        _iterate(data, clustering, members, neighbours, np.empty(k, np.int64), steps, tolerance)
+
+
 def members_of(data: WeightedPoints, clustering: Clustering) -> ClusterLists:
     k = len(clustering.centers)
-    links = np.full(k, END), np.empty(len(data.points), np.int64)
-    members = ClusterLists(*links, np.zeros(k), np.zeros(clustering.centers.shape), np.zeros(k))
+    members = ClusterLists(
+        first=np.full(k, END),
+        following=np.empty(len(data.points), np.int64),
+        masses=np.zeros(k),
+        offset_sums=np.zeros(clustering.centers.shape),
+        radii=np.zeros(k),
+    )
     _join_all(data, clustering, members)
     return members
 
 
-def run_lloyd(data: WeightedPoints, clustering: Clustering, steps: int, tolerance: float) -> None:
-    """Improve `clustering` in place, until a step gains less than `tolerance` of the cost."""
-    if data.is_wide:
-        run_wide_lloyd(data, clustering, steps, tolerance)
-    elif steps:
-        k = len(clustering.centers)
-        members = members_of(data, clustering)
-        neighbours = Neighbours(np.empty(k, np.int64), np.empty(k))
-        _iterate(data, clustering, members, neighbours, np.empty(k, np.int64), steps, tolerance)
+def _iterate_wide(
+    data: WeightedPoints, clustering: Clustering, steps: int, tolerance: float
+) -> None:
+    centers, labels, _ = clustering
+    changed = clustering.used()  # The clusters that gained or lost points.
+    cost = clustering.cost(data)
+    for _ in range(steps):
+        targets, masses = centers_of(data, np.where(changed[labels], labels, -1), len(centers))
+        moved = (masses > 0) & (targets != centers).any(axis=1)
+        if not moved.any():
+            break
+        centers[moved] = targets[moved]
+        before = labels.copy()
+        labels[moved[labels]] = NO_CENTER
+        assign(data, clustering)
+        _offer_moved(data, clustering, np.flatnonzero(~moved[before]), np.flatnonzero(moved))
+        changed[:] = False
+        changed[before[before != labels]] = True
+        changed[labels[before != labels]] = True
+        last_cost = cost
+        cost = clustering.cost(data)
+        if tolerance and last_cost - cost < tolerance * cost:
+            break
+
+
+def _offer_moved(data: WeightedPoints, clustering: Clustering, rows: Array, moved: Array) -> None:
+    """Give each of `rows` to a centre that moved, if that is nearer. A tie goes to the first."""
+    centers, labels, squares = clustering
+    found, least = nearest_vectors(data.points, rows, centers[moved], squares[rows])
+    is_taken = (found != NO_CENTER) & ((least < squares[rows]) | (moved[found] < labels[rows]))
+    labels[rows[is_taken]] = moved[found[is_taken]]
+    squares[rows[is_taken]] = least[is_taken]
+    data.evaluations[0] += len(rows) * len(moved)
 
 
 @loop
@@ -144,13 +115,14 @@ def _iterate(
     data: WeightedPoints,
     clustering: Clustering,
     members: ClusterLists,
-    neighbours: Neighbours,
+    neighbours: _Neighbours,
     moved: Array,
     steps: int,
     tolerance: float,
 ) -> None:
+    """The steps for short vectors. `neighbours` and `moved` are room for k centres each."""
     centers = clustering.centers
-    k = len(clustering.centers)
+    k = len(centers)
     cost = 0.0
     for point in range(len(data.weights)):
         cost += data.weights[point] * clustering.squares[point]
@@ -168,18 +140,17 @@ def _iterate(
             has_moved = passed < moves and moved[passed] == center
             passed += has_moved
             count = 0
-            reach = 4 * members.radii[center]
             # A centre that stood still can only lose points to one that moved.
             for index in range(k if has_moved else moves):
                 neighbour = index if has_moved else moved[index]
                 gap = square(centers, center, centers, neighbour)
-                if gap < reach and neighbour != center:
+                if gap < 4 * members.radii[center] and neighbour != center:
                     neighbours.centers[count] = neighbour
                     neighbours.gaps[count] = gap
                     count += 1
             data.evaluations[0] += k if has_moved else moves
             if has_moved or count:
-                near = Neighbours(neighbours.centers[:count], neighbours.gaps[:count])
+                near = _Neighbours(neighbours.centers[:count], neighbours.gaps[:count])
                 gain += _reassign(data, clustering, members, center, near)
         cost -= gain
         if moves == 0 or gain < tolerance * cost:
@@ -223,7 +194,7 @@ def _reassign(
     clustering: Clustering,
     members: ClusterLists,
     center: int,
-    neighbours: Neighbours,
+    neighbours: _Neighbours,
 ) -> float:
     """Give each point of one cluster to its nearest centre, and return what that gains."""
     points = data.points
@@ -243,11 +214,11 @@ def _reassign(
         least = own
         evaluations += 1
         if 4 * own > least_gap:
-            for index in range(len(neighbours.gaps)):
+            for index, neighbour in enumerate(neighbours.centers):
                 # In few dimensions a distance is cheaper than the branch that would spare it.
                 if points.shape[1] == NARROW or 4 * own > neighbours.gaps[index]:
-                    distance = square(points, point, centers, neighbours.centers[index])
-                    nearest = neighbours.centers[index] if distance < least else nearest
+                    distance = square(points, point, centers, neighbour)
+                    nearest = neighbour if distance < least else nearest
                     least = min(least, distance)
                     evaluations += 1
         clustering.squares[point] = least

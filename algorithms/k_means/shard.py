@@ -1,38 +1,20 @@
-"""The k-means model of one shard."""
+"""The k-means model of one shard, which divides a table's live points into small cells.
 
-from algorithms.core.arrays import Array
+Its summary is a function of the live points alone, to the bit, so nothing is stored. Besides
+the calls of a `ShardModel` it has `members`, which gives the live slots in some cells.
+"""
+
 from algorithms.core.table import PointTable, VectorStore
-from algorithms.k_means.clustering import NARROW, KMeansSummary
+from algorithms.k_means.clustering import NARROW
 from algorithms.k_means.octree import OctreeCells
 from algorithms.k_means.site_cells import SiteCells
-from algorithms.model import Work
+
+KMeansShard = OctreeCells | SiteCells
 
 
-class KMeansShard:
-    """Divides a table's live points into cells, many for each of k clusters.
-
-    The summary is a function of the live points alone, to the bit, so there is nothing to store.
-    """
-
-    def __init__(self, table: PointTable, k: int) -> None:
-        if not isinstance(table.store, VectorStore):
-            raise ValueError("trajectories have no mean: k-means takes euclidean, geo or cosine")
-        self.work = Work()
-        self._cells: OctreeCells | SiteCells
-        if table.metric.width <= NARROW:
-            self._cells = OctreeCells(table, table.store, k, self.work)
-        else:
-            self._cells = SiteCells(table, table.store, k, self.work)
-
-    def apply(self, journal: Array) -> None:
-        self._cells.apply(journal)
-
-    def summarize(self) -> KMeansSummary:
-        return self._cells.summarize()
-
-    def parts(self, slots: Array) -> Array:
-        return self._cells.parts(slots)
-
-    def members(self, parts: Array) -> Array:
-        """The live slots in some parts of the summary just made, in any order."""
-        return self._cells.members(parts)
+def kmeans_shard(table: PointTable, k: int) -> KMeansShard:
+    """The model that suits the table's vectors, with many cells for each of k clusters."""
+    if not isinstance(table.store, VectorStore):
+        raise ValueError("trajectories have no mean: k-means takes euclidean, geo or cosine")
+    cells = OctreeCells if table.metric.width <= NARROW else SiteCells
+    return cells(table, table.store, k)

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from algorithms.core.arrays import Array
-from algorithms.core.compiled import loop
-from algorithms.core.metric import rough_square
-from algorithms.k_means.clustering import WeightedPoints
-from algorithms.k_means.lloyd import means_of
+from algorithms.core.compiled import loop, step
+from algorithms.core.metric import rough_square, squares_to_means
+from algorithms.k_means.clustering import WeightedPoints, means_of
 
 _BLOCK_ROWS = 256
 _BISECTION_STEPS = 3
@@ -26,7 +25,7 @@ _MAX_TRIALS = 6
 
 
 class PointPartition(NamedTuple):
-    """Every cluster has points."""
+    """The cluster of each point, and the mean and weight of each cluster."""
 
     labels: Array
     means: Array
@@ -34,15 +33,16 @@ class PointPartition(NamedTuple):
 
     @classmethod
     def of(cls, data: WeightedPoints, labels: Array) -> "PointPartition":
+        """Number the clusters that have points from 0, and find their means."""
         numbers = np.cumsum(np.bincount(labels) > 0) - 1
         labels = numbers[labels]
-        means, masses = means_of(data, labels, numbers[-1] + 1, np.arange(len(labels)))
+        means, masses = means_of(data, labels, numbers[-1] + 1)
         return cls(labels, means.astype(data.points.dtype), masses)
 
     def costs(self, data: WeightedPoints) -> Array:
-        """Of each point."""
+        """What each point costs with its cluster's mean."""
         squares = np.empty(len(self.labels))
-        _measure(data, self.means, self.labels, squares)
+        squares_to_means(data.points, np.arange(len(squares)), self.means, self.labels, squares)
         return squares * data.weights
 
 
@@ -64,7 +64,10 @@ def split_and_merge(data: WeightedPoints, k: int, rng: np.random.Generator) -> A
 
 
 def refine(data: WeightedPoints, labels: Array, sweeps: int = _SWEEPS) -> PointPartition:
-    """Hartigan's moves. A matrix product proposes a cluster for each point of a block."""
+    """Make Hartigan's moves: a point changes cluster if that gains once both means have followed.
+
+    A matrix product proposes a cluster for each point of a block, and the move is then checked.
+    """
     partition = PointPartition.of(data, labels)
     means = partition.means
     masses = partition.masses
@@ -87,7 +90,6 @@ def _split(
     """Bisect every cluster, and keep the `count` bisections that gain most."""
     labels = partition.labels
     k = len(partition.means)
-    rows = np.arange(len(data.points))
     # A point drawn by its cost, and its mirror image in the mean, give the first direction.
     keys = partition.costs(data) / rng.exponential(size=len(labels))
     drawn = np.lexsort((keys, labels))[np.cumsum(np.bincount(labels)) - 1]
@@ -96,7 +98,7 @@ def _split(
     halves = 2 * labels
     for _ in range(_BISECTION_STEPS):
         _choose_halves(data, means.astype(data.points.dtype), halves)
-        means, masses = means_of(data, halves, 2 * k, rows)
+        means, masses = means_of(data, halves, 2 * k)
     data.evaluations[0] += 2 * _BISECTION_STEPS * len(labels)
     gains = _merge_costs(masses[::2], masses[1::2], ((means[::2] - means[1::2]) ** 2).sum(axis=1))
     is_split = np.zeros(k, np.bool_)
@@ -126,18 +128,13 @@ def _merge(data: WeightedPoints, partition: PointPartition, k: int) -> PointPart
 
 
 def _merge_costs(masses: Array, other_masses: Array, squares: Array) -> Array:
+    """How much the cost rises if two clusters, whose means are `squares` apart, become one."""
     return masses * other_masses / (masses + other_masses) * squares
 
 
 @loop
-def _measure(data: WeightedPoints, means: Array, labels: Array, squares: Array) -> None:
-    for row, label in enumerate(labels):
-        squares[row] = rough_square(data.points[row], means[label])
-
-
-@loop
 def _choose_halves(data: WeightedPoints, means: Array, halves: Array) -> None:
-    """The halves of cluster c are 2c and 2c + 1."""
+    """Put each point in the nearer half of its cluster. Those of cluster c are 2c and 2c + 1."""
     for row, half in enumerate(halves):
         vector = data.points[row]
         if rough_square(vector, means[half ^ 1]) < rough_square(vector, means[half]):
@@ -153,7 +150,8 @@ def _move(
     lengths: Array,
     old_masses: Array,
 ) -> int:
-    (labels, means, masses) = partition
+    """Move the points of one block. `products`, `lengths` and `old_masses` are from before it."""
+    labels, means, masses = partition
     moves = 0
     number = products.dtype.type
     for index in range(len(products)):
@@ -179,13 +177,23 @@ def _move(
                 least = costs[center]
         cost = rough_square(vector, means[best]) * masses[best] / (masses[best] + weight)
         if best != home and cost < own * masses[home] / rest:
-            masses[home], masses[best], labels[row] = rest, masses[best] + weight, best
-            away = weight / rest
-            toward = weight / masses[best]
-            old = means[home]
-            new = means[best]
-            for axis in range(len(vector)):
-                old[axis] -= away * (vector[axis] - old[axis])
-                new[axis] += toward * (vector[axis] - new[axis])
+            transfer(data, partition, row, best)
             moves += 1
     return moves
+
+
+@step
+def transfer(data: WeightedPoints, partition: PointPartition, row: int, target: int) -> None:
+    """Move one point to the cluster `target`, and let both means follow."""
+    labels, means, masses = partition
+    vector = data.points[row]
+    weight = data.weights[row]
+    home = labels[row]
+    labels[row] = target
+    masses[home] -= weight
+    masses[target] += weight
+    away = weight / masses[home]
+    toward = weight / masses[target]
+    for axis in range(len(vector)):
+        means[home, axis] -= away * (vector[axis] - means[home, axis])
+        means[target, axis] += toward * (vector[axis] - means[target, axis])

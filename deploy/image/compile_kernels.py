@@ -4,7 +4,7 @@ import numpy as np
 
 from algorithms.core.metric import Metric
 from algorithms.core.table import PointTable
-from algorithms.k_means import KMeansShard
+from algorithms.k_means import kmeans_shard
 from worker.cli.options import settings_of
 from worker.pipeline.config import StaticConfig, dynamic_config, stream_metric
 from worker.pipeline.local import warm_up, warm_up_models
@@ -36,6 +36,6 @@ for metric, dimensions in SPACES:
         warm_up_models(static, dynamic)  # Large groups have point tables of their own.
 
 # k-means lists a cell's members only in a shard that is larger than those above.
-shard = KMeansShard(PointTable(Metric("geo"), 0), 1)
+shard = kmeans_shard(PointTable(Metric("geo"), 0), 1)
 shard.summarize()
 shard.members(np.zeros(0, np.int64))

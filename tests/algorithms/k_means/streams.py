@@ -4,14 +4,14 @@ import numpy as np
 
 from algorithms.core.metric import Metric
 from algorithms.core.table import PointTable, checked_ids
-from algorithms.k_means import KMeansLabels, KMeansShard, merge_kmeans
+from algorithms.k_means import KMeansLabels, kmeans_shard, merge_kmeans
 from algorithms.model import Work
 
 
 class Shard:
     def __init__(self, metric, k):
         self.table = PointTable(metric, seed=5)
-        self.model = KMeansShard(self.table, k)
+        self.model = kmeans_shard(self.table, k)
 
     def insert(self, ids, points):
         self.model.apply(self.table.insert(checked_ids(ids), self.table.metric.checked(points)))
@@ -33,7 +33,6 @@ class Stream:
         self._shards = [Shard(metric, k) for _ in range(shards)]
         self._next_id = 0
         self.memory = KMeansLabels()
-        self.cache = None
 
     def insert(self, points):
         ids = range(self._next_id, self._next_id + len(points))
@@ -71,9 +70,7 @@ class Stream:
     def _merged(self, memory, rebuilt=False):
         work = Work()
         seed = 2**63 - 1
-        answer = merge_kmeans(
-            self.summaries(), self.metric, self.k, seed, memory, work, rebuilt, self.cache
-        )
+        answer = merge_kmeans(self.summaries(), self.metric, self.k, seed, memory, work, rebuilt)
         self.work = work.distance_evaluations
         return answer
 

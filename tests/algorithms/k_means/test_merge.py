@@ -6,7 +6,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from algorithms.core.metric import Metric
-from algorithms.k_means import AssignmentCache, KMeansLabels
+from algorithms.k_means import KMeansLabels
 from algorithms.k_means.merge import REDRAW_GAIN
 from tests.algorithms.k_means.streams import METRICS, Stream, awkward_points, blobs
 
@@ -306,20 +306,3 @@ def test_a_thousand_means_of_embeddings_are_found():
     stream.insert(points)
     assert len(stream.merge().labels) == 1000
     assert adjusted_rand_score(truth, stream.labels()) > 0.95
-
-
-@pytest.mark.parametrize("metric", [Metric("euclidean", 20), Metric("cosine", 40)], ids=str)
-def test_a_cache_saves_work_and_changes_no_bit(metric):
-    rng = np.random.default_rng(12)
-    plain = Stream(metric, 30, 6)
-    cached = Stream(metric, 30, 6)
-    cached.cache = AssignmentCache()
-    savings = []
-    for size in (900, 1, 1, 1, 200, 1, 1):
-        points = rng.integers(1, 3, (size, metric.dimensions))  # Many distances are equal.
-        for stream in (plain, cached):
-            stream.delete(stream.insert(points)[5:10])
-        first, second = (list(map(bytes, astuple(each.merge().memory))) for each in (plain, cached))
-        assert first == second
-        savings.append(plain.work - cached.work)
-    assert np.median(savings) > 900 * 30 / 2

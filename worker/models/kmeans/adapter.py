@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from algorithms.core.members import SAMPLED_POINTS, PartExamples, PartSubjects, 
 from algorithms.core.metric import Metric
 from algorithms.core.table import PointTable
 from algorithms.k_means import (
-    AssignmentCache,
     KMeansAnswer,
     KMeansLabels,
     KMeansShard,
     KMeansSummary,
+    kmeans_shard,
     merge_kmeans,
 )
 from algorithms.model import Work
@@ -68,12 +67,8 @@ class KMeansModel(MemberModel):
     def check_settings(cls, settings: KMeansSettings, metric: Metric) -> Json:
         return {"k": settings.k, **settings.member_parameters()}
 
-    @cached_property
-    def _cache(self) -> AssignmentCache:
-        return AssignmentCache()
-
     def new_shard(self, table: PointTable) -> KMeansShard:
-        return KMeansShard(table, self.parameters["k"])
+        return kmeans_shard(table, self.parameters["k"])
 
     def summarize(self, shard: KMeansShard, table: PointTable, subjects: Array) -> MeansSummary:
         summary = MeansSummary(**vars(shard.summarize()))
@@ -96,7 +91,6 @@ class KMeansModel(MemberModel):
             labels,
             work,
             last.is_newly_built,
-            self._cache,
         )
         answer = MeansAnswer(**vars(merged))
         if self.examples:
