@@ -6,7 +6,7 @@ nothing. And while all input is read, it runs on with the brokers' time.
 
 A router works out where the recent inserts agree (`RecentTimes`). Each shard follows the inserts
 that it accepts (`store/ordering.py`). The merger sends the greatest of the shards' clocks back to
-all of them (`StreamClock`).
+all of them (`Merger.advance_clock`).
 """
 
 import numpy as np
@@ -75,20 +75,3 @@ def _agree(ring: Array, count: Array, step_us: int, is_insert: Array, times_us: 
             time_us = ring[(count[0] - back) % _MOST_AGREEING]
             if time_us - step_us <= earliest_us:
                 times_us[row] = max(times_us[row], time_us)
-
-
-class StreamClock:
-    """The merger's view of the clock."""
-
-    def __init__(self, lag_us: int | None) -> None:
-        # While all input is read to its end: how far the clock runs behind the brokers' time.
-        self.lag_us = lag_us
-
-    def advance(self, shards_us: int | None, is_idle: bool, now_us: int) -> int | None:
-        """Move on to `now_us`, given the greatest of the shards' clocks, and return the time."""
-        if shards_us is None or not is_idle:
-            self.lag_us = None
-            return shards_us
-        lag_us = max(0, now_us - shards_us)
-        self.lag_us = lag_us if self.lag_us is None else min(lag_us, self.lag_us)
-        return max(shards_us, now_us - self.lag_us)

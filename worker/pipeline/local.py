@@ -104,6 +104,7 @@ def warm_up(static: StaticConfig, dynamic: DynamicConfig) -> None:
     store.purge_tombstones()
     Summarizer(loader.shard).summarize()
     if dynamic.has_groups:
+        warm_up_models(static, dynamic)  # A large group's table is changed in the same way.
         group = GroupModels(store, PointTable(static.metric, static.seed), 0, Metrics())
         group.follow(store.table.live_slots())
 

@@ -17,7 +17,6 @@ from algorithms.core.arrays import Array, Ragged
 from worker.metrics import Metrics
 from worker.models import model_class
 from worker.pipeline.blocks import partition_of, source_of
-from worker.pipeline.clock import StreamClock
 from worker.pipeline.config import NO_WINDOW, DynamicConfig, StaticConfig
 from worker.pipeline.outbox import (
     AssignmentBatch,
@@ -84,7 +83,10 @@ class SummaryTable:
             names = set(summary.group_names)
             for name, shards in list(self._groups.items()):
                 if shard in shards and name not in names:
-                    self._drop(name, shard)
+                    del shards[shard]
+                    self.mark_changed(name)
+                if not shards:
+                    del self._groups[name]
             for name in names:
                 self._groups.setdefault(name, {}).setdefault(shard, None)
         for name, group in summary.groups.items():
@@ -123,12 +125,6 @@ class SummaryTable:
         elif not self._awaited:
             self._awaited = newest, self.clock_us
         self._progress = MergeProgress(offsets, [each.epoch for each in shards])
-
-    def _drop(self, name: str, shard: int) -> None:
-        del self._groups[name][shard]
-        if not self._groups[name]:
-            del self._groups[name]
-        self.mark_changed(name)
 
 
 @dataclass(frozen=True)
@@ -202,8 +198,9 @@ class Merger:
     ) -> None:
         self.state = state
         self.table = SummaryTable(static.shards, state.offsets)
-        self.clock = StreamClock(state.clock_lag_us)
         self.published: dict[str, PublishedGroup] = {}
+        # While all input is read to its end: how far the clock runs behind the brokers' time.
+        self._clock_lag_us = state.clock_lag_us
         self._static = static
         self._format = format
         self._solver = Solver(static, state.next_labels, metrics)
@@ -244,6 +241,17 @@ class Merger:
             del self._again_at_us[name]
             self.table.mark_changed(name)
 
+    def advance_clock(self, is_idle: bool, now_us: int) -> int | None:
+        """Return the stream's clock. While all input is read, it runs on with `now_us`."""
+        shards_us = self.table.clock_us
+        if shards_us is None or not is_idle:
+            self._clock_lag_us = None
+            return shards_us
+        lag_us = max(0, now_us - shards_us)
+        if self._clock_lag_us is None or lag_us < self._clock_lag_us:
+            self._clock_lag_us = lag_us
+        return max(shards_us, now_us - self._clock_lag_us)
+
     def merge(
         self, now_us: int, has_time: Callable[[], bool] = lambda: True, refresh: Iterable[str] = ()
     ) -> MergeOutput:
@@ -252,7 +260,7 @@ class Merger:
         At least one snapshot is published, so that there is a sequence for the offsets.
         """
         table = self.table
-        config = self.table.config
+        config = table.config
         earlier = self.state
         assert config, "every shard has sent a summary, and all have one config"
         self.catch_up(now_us)
@@ -298,7 +306,7 @@ class Merger:
             sequence=sequence,
             offsets=offsets,
             read_at_ms=read_at_ms,
-            clock_lag_us=self.clock.lag_us,
+            clock_lag_us=self._clock_lag_us,
             next_labels=dict(self._solver.next_labels),
             assigned=assigned,
             groups=groups,

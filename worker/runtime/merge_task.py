@@ -165,7 +165,7 @@ class MergeTask(Task):
         now_s = self._clock.time()
         table = merger.table
         is_idle = self._context.settings.idle_clock and self._is_input_read(merger, now_s)
-        clock_us = merger.clock.advance(table.clock_us, is_idle, round(now_s * 1e6))
+        clock_us = merger.advance_clock(is_idle, round(now_s * 1e6))
         is_behind = table.is_any_shard_behind(table.clock_us)
         wait_s = self._schedule.interval_s if is_behind else self._clock_every_s
         is_known = all(summary.clock_us == clock_us for summary in table.newest.values())

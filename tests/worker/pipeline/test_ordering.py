@@ -70,7 +70,7 @@ def test_any_interleaving_gives_the_oracles_points(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(shard, "REMOVALS_UNTIL_ARCHIVE", 1)
         monkeypatch.setattr(point_store, "REMOVALS_UNTIL_ARCHIVE", 1)
-        monkeypatch.setattr(tombstones, "_MOST_RUNS", 3)
+        monkeypatch.setattr(tombstones, "MOST_RUNS", 3)
     rng = random.Random(seed)
     partitions = random_partitions(rng, rng.randint(1, 4))
     window_s = rng.choice([60, 1000])

@@ -58,15 +58,11 @@ class MemoryUsage:
 
     def follow(self, journal: Array) -> None:
         """Count the points that the table's last batch added and removed."""
-        added = journal[journal >= 0]
-        removed = ~journal[journal < 0]
-
-        def growth(lengths: Array) -> int:
-            return int(lengths[added].sum()) - int(lengths[removed].sum())
-
-        self._id_bytes += growth(self._table.index.id_lengths)
+        slots = np.maximum(journal, ~journal)
+        signs = np.where(journal < 0, -1, 1)
+        self._id_bytes += int(signs @ self._table.index.id_lengths[slots])
         if isinstance(store := self._table.store, PathStore):
-            self._vertices += growth(store.paths.lengths)
+            self._vertices += int(signs @ store.paths.lengths[slots])
 
     def fullness(self, config: DynamicConfig) -> float:
         """The share of its limit that the shard holds."""

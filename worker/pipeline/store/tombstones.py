@@ -26,7 +26,7 @@ _EMPTY = 0
 _BAR = np.uint64(2)
 _SHARD_BITS = np.uint64((1 << 20) - 1)
 _LEAST_ROWS = 1024
-_MOST_RUNS = 16
+MOST_RUNS = 16  # In an archive.
 
 
 class Tombstones(NamedTuple):
@@ -229,7 +229,7 @@ class TombstoneArchive:
         self.drop_expired(watermark_ms)
         runs = self._runs
         runs += _runs_of(rows)
-        if len(runs) > _MOST_RUNS:  # Join the two neighbours that are smallest together.
+        if len(runs) > MOST_RUNS:  # Join the two neighbours that are smallest together.
             at = min(
                 range(len(runs) - 1), key=lambda at: len(runs[at].hashes) + len(runs[at + 1].hashes)
             )
