@@ -1,4 +1,10 @@
-"""Reads a batch of records into raw columns: on the fast path, or else one record at a time."""
+"""Reads a batch of records into raw columns: on the fast path, or else one record at a time.
+
+The fast path is a msgspec decoder that is built for the shape of a sampled record. It must fail on
+any record that `DocumentReader` would read differently. So it demands the usual type of each mapped
+field, and forbids each field that would change a record's meaning. `BatchReader` tries a few such
+decoders, and gives what is left to `DocumentReader`.
+"""
 
 import functools
 from collections import Counter
@@ -23,13 +29,7 @@ from worker.decode.reasons import MAX_RECORD_BYTES, DecodeError
 from worker.decode.scalars import OPS, TOMBSTONE
 from worker.decode.validation import RawColumns
 
-# The fast path: a msgspec decoder for the records that are shaped like a sampled one.
-#
-# The decoder must fail on any record that `DocumentReader` would read differently. So it demands
-# the usual type of each mapped field, and forbids each field that would change a record's meaning.
-
-
-_CHUNK = 256  # Records whose structs stay in the CPU's cache until their fields are taken.
+CHUNK = 256  # Records whose structs stay in the CPU's cache until their fields are taken.
 _ROW = "after"
 _DELETED_ROW = "before"
 _PROPERTIES = "properties"
@@ -44,11 +44,21 @@ _SCOPES: dict[str, list[tuple[str, ...]]] = {
     _PROPERTIES: [(), (_PROPERTIES,)],
 }
 
-Tree = dict[str, Any]  # By field name: a tree, or a type and a default.
+_Tree = dict[str, Any]  # By field name: a tree, or a type and a default.
+
+# Shapes are taken from a few records of each batch, at even steps.
+SAMPLES = 3
+MIN_SAMPLE_STEP = 401
+_MIN_RECORDS = 5  # Fewer are not worth another decoder.
+MAX_SHAPES = 4  # In one batch.
+_CACHED_SHAPES = 64
 
 
 class Shape(NamedTuple):
-    """What a decoder depends on. The default is a flat record whose point is a list."""
+    """The layout of a record, as far as a decoder depends on it.
+
+    The default is a flat record whose point is a list.
+    """
 
     envelope: str = ""  # The field that holds a Debezium row or a Feature's properties.
     outer: frozenset[str] = frozenset()  # The mapped fields at the top,
@@ -86,8 +96,10 @@ class _Position(msgspec.Struct, array_like=True, gc=False):
 
 
 class ShapeDecoder:
+    """Decodes the records of one shape straight into structs that have only the mapped fields."""
+
     def __init__(self, shape: Shape, paths: Paths, points: PointReader, is_debezium: bool) -> None:
-        """Raises ValueError if such records need the general path."""
+        """Build the decoder. It raises ValueError if such records need the general path."""
         self._is_change = shape.envelope in (_ROW, _DELETED_ROW)
         if shape.envelope and self._is_change != is_debezium:
             raise ValueError("the format does not have this envelope")
@@ -95,7 +107,7 @@ class ShapeDecoder:
         self._points = points
         self._is_debezium = is_debezium
         self._scopes = _SCOPES[shape.envelope]
-        self._tree: Tree = {}
+        self._tree: _Tree = {}
         self._getters: dict[str, Callable[[Any], Any]] = {}
         self._long_vector: str | None = None
         self._convert_point: Callable[[Any], Any] | None = None
@@ -114,8 +126,8 @@ class ShapeDecoder:
         decode = self._decode_long_vector if self._long_vector else self._decode
         found: dict[str, list[Any]] = {path: [] for path in self._getters}
         unread: list[int] = []
-        for start in range(0, len(values), _CHUNK):
-            records, failed = map_or_else(decode, values[start : start + _CHUNK], self._blank)
+        for start in range(0, len(values), CHUNK):
+            records, failed = map_or_else(decode, values[start : start + CHUNK], self._blank)
             unread += [start + index for index in failed]
             for path, getter in self._getters.items():
                 found[path] += map(getter, records)
@@ -140,6 +152,7 @@ class ShapeDecoder:
         return msgspec.convert(record, self._struct, builtin_types=(bytes,))
 
     def _add_envelope(self, paths: Paths) -> None:
+        """Demand the marks of the shape's envelope, and forbid those of any other."""
         envelope = self._shape.envelope
         self._set(["schema"], _Forbidden)
         if self._is_change:
@@ -163,7 +176,7 @@ class ShapeDecoder:
             self._tree.setdefault(envelope, {})
 
     def _add_scalars(self, paths: Paths) -> Paths:
-        """Returns the paths that are read."""
+        """Add all fields but the point, and return the paths that are read."""
         if len(set(paths.all())) < len(paths.all()):
             raise ValueError("two fields would share a column")
         sampled = self._shape.outer | self._shape.inner
@@ -187,7 +200,7 @@ class ShapeDecoder:
         return paths
 
     def _add_point(self, paths: Paths) -> list[str]:
-        """Returns the attribute that holds the point, or one for each coordinate."""
+        """Add the point, and return the attribute that holds it, or one for each coordinate."""
         shape = self._shape
         points = self._points
         path = paths.point or ""
@@ -261,6 +274,7 @@ class ShapeDecoder:
                 self._set([*scope, name], _Forbidden)
 
     def _set(self, steps: list[str], kind: Any, default: Any = None) -> None:
+        """Put a field's type and default in the tree from which the struct is built."""
         tree = self._tree
         for step in steps[:-1]:
             if not isinstance(tree := tree.setdefault(step, {}), dict):
@@ -269,7 +283,7 @@ class ShapeDecoder:
             raise ValueError("one field has two types")
 
 
-def _struct(tree: Tree, shape: Shape, path: str = "") -> tuple[Any, Any]:
+def _struct(tree: _Tree, shape: Shape, path: str = "") -> tuple[Any, Any]:
     """A struct type, and an instance with no values that stands in for an unread record."""
     # A struct that refuses all unknown fields needs no forbidden ones, and so is faster.
     is_closed = path in shape.closed
@@ -295,17 +309,13 @@ def _struct(tree: Tree, shape: Shape, path: str = "") -> tuple[Any, Any]:
 
 
 def _attribute(name: str) -> str:
+    """A valid Python name for a field of any name."""
     return "field_" + name.encode().hex()
 
 
-_SAMPLES = 3
-_MIN_SAMPLE_STEP = 401
-_MIN_RECORDS = 5  # Fewer are not worth another decoder.
-_MAX_SHAPES = 4  # In one batch.
-_CACHED_SHAPES = 64
-
-
 class BatchReader:
+    """Reads batches of JSON records, or of framed ones if it is given `unframe`."""
+
     def __init__(
         self, metric: Metric, paths: Paths, mapping: Mapping, unframe: Unframe | None = None
     ) -> None:
@@ -320,6 +330,7 @@ class BatchReader:
         self._decoder_for = functools.lru_cache(_CACHED_SHAPES)(self._new_decoder)
 
     def read(self, values: Sequence[bytes | None], rows: Array) -> RawColumns:
+        """The raw columns of the records, which `rows` numbers."""
         size = len(values)
         columns, points, unread = self._read_fast(values)
         errors: RowErrors = {}
@@ -357,7 +368,10 @@ class BatchReader:
     def _read_fast(
         self, values: Sequence[bytes | None]
     ) -> tuple[dict[str, Any], list[Any], Sequence[int]]:
-        """Each decoder tries the records that those before it left unread."""
+        """The fields and the points that the fast path reads, and the indices of the other records.
+
+        Each decoder tries the records that those before it left unread.
+        """
         size = len(values)
         tried = set[Shape]()
         if _has_too_large(values) or not (decoder := self._next_decoder(values, tried)):
@@ -365,7 +379,7 @@ class BatchReader:
         columns, points, unread = decoder.read(values)
         tombstones = [index for index in unread if not values[index]]
         unread = [index for index in unread if values[index]]
-        while len(unread) >= _MIN_RECORDS and len(tried) < _MAX_SHAPES:
+        while len(unread) >= _MIN_RECORDS and len(tried) < MAX_SHAPES:
             rest = [values[index] for index in unread]
             if not (decoder := self._next_decoder(rest, tried)):
                 break
@@ -380,9 +394,9 @@ class BatchReader:
     def _next_decoder(
         self, values: Sequence[bytes | None], tried: set[Shape]
     ) -> ShapeDecoder | None:
-        """For the commonest shape in a sample that is not yet in `tried`, where it is then put."""
+        """Add the commonest new shape in a sample to `tried`, and return its decoder."""
         shapes: Counter[Shape] = Counter()
-        for value in values[:: max(_MIN_SAMPLE_STEP, len(values) // _SAMPLES | 1)]:
+        for value in values[:: max(MIN_SAMPLE_STEP, len(values) // SAMPLES | 1)]:
             with suppress(orjson.JSONDecodeError):
                 if value and type(record := orjson.loads(value)) is dict:
                     shapes[Shape.of(record, self._paths, self._mapped)] += 1

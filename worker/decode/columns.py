@@ -1,4 +1,7 @@
-"""Converts a column of Python values with Arrow, and goes value by value only near a bad one."""
+"""Converts columns of Python values so that a bad value costs only its own row.
+
+Arrow converts a sound column at once. Only the values near a bad one are converted one by one.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +13,8 @@ import pyarrow as pa
 from algorithms.core.arrays import Array
 from worker.decode.reasons import DecodeError
 
-CHUNKS = 4
+# A column with a bad value is split in four again and again, down to this many values.
+_CHUNKS = 4
 MIN_CHUNK = 160
 
 _FAILURES = (ValueError, TypeError, KeyError, RecursionError, msgspec.DecodeError, DecodeError)
@@ -19,7 +23,11 @@ RowErrors = dict[int, str]  # Reject reasons, by index in the batch.
 
 
 class Conversion(NamedTuple):
-    """`single` defines the result. `whole` is its fast path, and may return None or raise."""
+    """A way to convert a column to the Arrow type `result`.
+
+    `single` converts one value, and defines the result. `whole` is its fast path for many values,
+    and may return None or raise.
+    """
 
     result: pa.DataType
     whole: Callable[[Sequence[Any], set[type]], pa.Array | None]
@@ -37,7 +45,7 @@ class Conversion(NamedTuple):
         if len(values) <= MIN_CHUNK:
             return [self._one_by_one(values, start, errors)]
         # Split, so that only the values near a bad one are converted slowly.
-        step = max(MIN_CHUNK, -(-len(values) // CHUNKS))
+        step = max(MIN_CHUNK, -(-len(values) // _CHUNKS))
         return [
             part
             for first in range(0, len(values), step)

@@ -1,4 +1,8 @@
-"""How Kafka Connect's converters write values: the schema wrapper, and decimals as bytes."""
+"""Knows how Kafka Connect and Debezium write records.
+
+Connect's converters wrap a value with its schema, and write decimals as bytes. Debezium puts a row
+in a change event, which may be flattened, and may leave out a large value that did not change.
+"""
 
 import base64
 import re
@@ -21,6 +25,35 @@ MAX_INTEGER_CHARACTERS = 12  # Of a 64-bit integer in base64.
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _MAX_DECIMAL_BYTES = 128
 _MAX_SCALE = 1000
+
+# The fields that ExtractNewRecordState adds to a row, and those of a change event's envelope.
+DELETED = "__deleted"
+OP = "__op"
+FLATTENED = (DELETED, OP)
+ENVELOPE = ("after", "before", "source")
+
+AMBIGUOUS_NULL = (
+    "an update has a null point, which Debezium also sends for an unchanged large value, so the "
+    "old point is kept: set REPLICA IDENTITY FULL on the table, and do not flatten its changes"
+)
+
+# PostgreSQL leaves a large (TOASTed) value out of an update that does not change it. Debezium
+# writes a placeholder for it if the column's type can hold one, and otherwise null.
+_UNAVAILABLE = "__debezium_unavailable_value"
+_PLACEHOLDER_WKB = bytes.fromhex("0101000020E6100000000000FC83D797C1000000FC83D797C1")
+_PLACEHOLDER_GEOGRAPHY = bytes.fromhex("0101000020E61000000C21E7FDFF7F66401842CEFBFF7F5640")
+_PLACEHOLDER_BYTES = (_UNAVAILABLE.encode(), _PLACEHOLDER_WKB, _PLACEHOLDER_GEOGRAPHY)
+_PLACEHOLDERS = (
+    _UNAVAILABLE,
+    [_UNAVAILABLE],
+    list(_UNAVAILABLE.encode()),
+    *_PLACEHOLDER_BYTES,
+    *(base64.b64encode(placeholder).decode() for placeholder in _PLACEHOLDER_BYTES),
+)
+PLACEHOLDER_DIMENSIONS = (len(_UNAVAILABLE), len(_UNAVAILABLE) // 4)  # As numbers, and as float32.
+
+
+# Kafka Connect's converters.
 
 
 def is_wrapped(document: Any) -> bool:
@@ -68,31 +101,7 @@ def look_like_decimals(texts: Ragged) -> Array:
     return mask
 
 
-# Reads Debezium's change events.
-
-
-DELETED, OP = FLATTENED = ("__deleted", "__op")  # What ExtractNewRecordState adds to a row.
-ENVELOPE = ("after", "before", "source")
-
-AMBIGUOUS_NULL = (
-    "an update has a null point, which Debezium also sends for an unchanged large value, so the "
-    "old point is kept: set REPLICA IDENTITY FULL on the table, and do not flatten its changes"
-)
-
-# PostgreSQL leaves a large (TOASTed) value out of an update that does not change it. Debezium
-# writes a placeholder for it if the column's type can hold one, and otherwise null.
-_UNAVAILABLE = "__debezium_unavailable_value"
-_PLACEHOLDER_WKB = bytes.fromhex("0101000020E6100000000000FC83D797C1000000FC83D797C1")
-_PLACEHOLDER_GEOGRAPHY = bytes.fromhex("0101000020E61000000C21E7FDFF7F66401842CEFBFF7F5640")
-_PLACEHOLDER_BYTES = (_UNAVAILABLE.encode(), _PLACEHOLDER_WKB, _PLACEHOLDER_GEOGRAPHY)
-_PLACEHOLDERS = (
-    _UNAVAILABLE,
-    [_UNAVAILABLE],
-    list(_UNAVAILABLE.encode()),
-    *_PLACEHOLDER_BYTES,
-    *(base64.b64encode(placeholder).decode() for placeholder in _PLACEHOLDER_BYTES),
-)
-PLACEHOLDER_DIMENSIONS = (len(_UNAVAILABLE), len(_UNAVAILABLE) // 4)  # As numbers, and as float32.
+# Debezium's change events.
 
 
 def is_change(record: dict[str, Any]) -> bool:
@@ -121,11 +130,15 @@ def is_deleted(row: dict[str, Any]) -> bool:
 
 
 def is_placeholder(point: Any) -> bool:
+    """Whether a value is what Debezium writes for a large one that did not change."""
     return (point.get("wkb") if isinstance(point, dict) else point) in _PLACEHOLDERS
 
 
 def can_be_toasted(metric: Metric) -> bool:
-    """PostgreSQL moves a row's largest values out first, so a single position stays in it."""
+    """Whether PostgreSQL may store such a point outside its row.
+
+    It moves a row's largest values out first, so a single position stays in it.
+    """
     return metric.has_paths or metric.dimensions > 3
 
 

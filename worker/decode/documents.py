@@ -1,4 +1,8 @@
-"""The general path, for any one record: parse it, remove its envelopes, and find its fields."""
+"""Reads any one record: parses it, removes its envelopes, and finds its fields.
+
+This is the general path. It defines what a record means, and the fast path in `batches` must agree
+with it.
+"""
 
 import json
 import re
@@ -30,14 +34,28 @@ _TRACING_WORDS = frozenset(("request", "trace", "span", "correlation"))  # No po
 Record = dict[Any, Any]
 Unframe = Callable[[bytes], Any]
 
+# Which names of fields an error message may show.
+_MAX_NAMES = 40
+FIELD_NAME = re.compile(r"[_$@]*[^\W\d](?:[^\W\d]|-){0,40}\d?")
+_USUAL_NAME = re.compile(
+    r"(.*_)?(id|ts|time|timestamp|at|lon|lng|lat|longitude|latitude|x|y|type|status|op|name"
+    r"|subject|point|location|coordinates|embedding|vector)",
+    re.IGNORECASE,
+)
+_UNLISTED_ENVELOPES = ("after", "before", "payload", "properties", "source")
+
 
 class RawEvent(NamedTuple):
+    """The fields of one record, as they were written."""
+
     fields: dict[str, Any]
     point: Any  # From `PointReader`, or MISSING, UNCHANGED, None for null, or a DecodeError.
     has_schema: bool = False
 
 
 class Unwrapped(NamedTuple):
+    """A record with the fields of its envelopes brought to the top."""
+
     record: Record
     has_schema: bool  # Whether a schema stated the fields' types.
     envelope_op: Any = None
@@ -51,82 +69,9 @@ class Unwrapped(NamedTuple):
         return is_flattened or connect.is_change(self.record | {"op": self.envelope_op})
 
 
-def frame_of(data: bytes) -> bytes:
-    """The magic byte and schema id with which a Schema Registry serializer starts, or b""."""
-    size = _FRAME_BYTES.get(data[:1], 0)
-    return data[:size] if size <= len(data) else b""
-
-
-def parse(data: bytes) -> Any:
-    try:
-        document = orjson.loads(data)
-    except orjson.JSONDecodeError:
-        document = _parse_leniently(data)
-    if connect.is_wrapped(document) and b"Decimal" in data:
-        connect.mark_decimals(document)
-    return document
-
-
-def _parse_leniently(data: bytes) -> Any:
-    """A removal must not be lost to a NaN or a stray byte elsewhere in it, which orjson refuses."""
-    if not data or data.isspace():
-        return None
-    if b"{" in data[:64]:
-        try:
-            return json.loads(data.decode("utf-8-sig", "surrogateescape"), parse_int=_integer)
-        except (ValueError, RecursionError):
-            pass
-    raise DecodeError(reasons.NOT_JSON)
-
-
-def _integer(digits: str) -> float:
-    return int(digits) if len(digits) <= 20 else float(digits)
-
-
-def is_feature(record: Record) -> bool:
-    return "geometry" in record and ("properties" in record or record.get("type") == "Feature")
-
-
-def record_of(document: Any, is_debezium: bool, reads_op: bool = True) -> Record:
-    """The fields of a document, with those inside its envelopes brought to the top."""
-    record = document["payload"] if connect.is_wrapped(document) else document
-    if record is None:
-        return dict(_NULL_RECORD)
-    if not isinstance(record, dict):
-        raise DecodeError(reasons.NOT_OBJECT)
-    if record is not document:
-        record = {"payload": record, **record}
-    if (is_debezium or reads_op) and connect.is_change(record):
-        if not is_debezium:
-            raise DecodeError(reasons.NEEDS_DEBEZIUM)
-        return connect.row_of(record)
-    if is_feature(record) and isinstance(properties := record.get("properties"), dict):
-        fields = {**properties, **record}
-        if fields.get("id") is None and "id" in properties:
-            fields["id"] = properties["id"]
-        return fields
-    return record
-
-
-def _nested_fields(record: Record, parent: str = "") -> Iterator[tuple[str, Any]]:
-    """Dotted paths and their values, down to the third level and without the envelopes."""
-    for name, value in record.items():
-        yield f"{parent}{name}", value
-        if isinstance(value, dict) and parent.count(".") < 2 and name not in _ENVELOPES:
-            yield from _nested_fields(value, f"{parent}{name}.")
-
-
-def _names_an_id(path: str) -> bool:
-    words = [word.lower() for word in _WORD.findall(path)]
-    ends_so = not _ID_WORDS.isdisjoint([_letters(path), *words[-1:]])
-    return ends_so and _TRACING_WORDS.isdisjoint(words)
-
-
-def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name)).casefold()
-
-
 class DocumentReader:
+    """Finds the mapped fields of a topic's or a file's records, one record at a time."""
+
     def __init__(
         self, paths: Paths, points: PointReader, mapping: Mapping, unframe: Unframe | None
     ) -> None:
@@ -143,9 +88,11 @@ class DocumentReader:
         self._aliases = paths.aliases()
 
     def read(self, data: bytes | None) -> RawEvent:
+        """A record's fields. It raises DecodeError only if none of them can be read."""
         if not data:
             return RawEvent({"deleted": TOMBSTONE}, MISSING)
-        record, has_schema, envelope_op = unwrapped = self.unwrap(data)
+        unwrapped = self.unwrap(data)
+        record, has_schema, envelope_op = unwrapped
         if self._lacks_remove_on and unwrapped.is_change:
             raise DecodeError(reasons.NEEDS_REMOVE_ON)
         fields = dict(zip(self._names, map(record.get, self._keys), strict=False))
@@ -181,7 +128,8 @@ class DocumentReader:
             return Unwrapped(document, has_schema)
         record = record_of(document, self._is_debezium, self._paths.op == "op")
         if connect.is_wrapped(document):
-            document, has_schema = document["payload"], has_schema or bool(document["schema"])
+            has_schema = has_schema or bool(document["schema"])
+            document = document["payload"]
         return Unwrapped(record, has_schema, document and document.get("op"))
 
     def has_other_id(self, data: bytes) -> bool:
@@ -205,7 +153,7 @@ class DocumentReader:
         return False
 
     def _add_default_targets(self, fields: dict[str, Any], record: Record) -> None:
-        """Removals in the default format work on every topic."""
+        """Give a removal the `id` and `subject` of the default format, which any topic takes."""
         id_ = fields.get("id")
         if any(part is not None for part in (id_ if type(id_) is tuple else [id_])):
             return
@@ -215,6 +163,7 @@ class DocumentReader:
             fields["id"] = record.get("id")
 
     def _point(self, record: Record, envelope_op: Any) -> Any:
+        """The record's point, as `RawEvent` holds it."""
         if self._paths.coordinates:
             return self._of_axes([value_at(record, at, MISSING) for at in self._paths.coordinates])
         path = self._paths.point or ""
@@ -235,6 +184,7 @@ class DocumentReader:
         return self._points.read(value)
 
     def _of_axes(self, values: list[Any]) -> Any:
+        """The point from a value for each axis. It is null only if all of them are."""
         if None in values or MISSING in values:
             return None if values.count(None) == len(values) else MISSING
         return self._points.read_coordinates([*map(self._coordinate, values)])
@@ -252,24 +202,93 @@ class DocumentReader:
         raise DecodeError(reasons.DECIMAL_BYTES if is_decimal else reasons.BAD_COORDINATE)
 
 
-# Lists the fields that records have, for an error message, without quoting their data.
+# Parsing a record and removing its envelopes.
 
 
-_MAX_NAMES = 40
-FIELD_NAME = re.compile(r"[_$@]*[^\W\d](?:[^\W\d]|-){0,40}\d?")
-_USUAL_NAME = re.compile(
-    r"(.*_)?(id|ts|time|timestamp|at|lon|lng|lat|longitude|latitude|x|y|type|status|op|name"
-    r"|subject|point|location|coordinates|embedding|vector)",
-    re.IGNORECASE,
-)
-_UNLISTED_ENVELOPES = ("after", "before", "payload", "properties", "source")
+def frame_of(data: bytes) -> bytes:
+    """The magic byte and schema id with which a Schema Registry serializer starts, or b""."""
+    size = _FRAME_BYTES.get(data[:1], 0)
+    return data[:size] if size <= len(data) else b""
+
+
+def parse(data: bytes) -> Any:
+    try:
+        document = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        document = _parse_leniently(data)
+    if connect.is_wrapped(document) and b"Decimal" in data:
+        connect.mark_decimals(document)
+    return document
+
+
+def _parse_leniently(data: bytes) -> Any:
+    """Parse what orjson refuses, so that no removal is lost to a NaN or a stray byte in it."""
+    if not data or data.isspace():
+        return None
+    if b"{" in data[:64]:
+        try:
+            return json.loads(data.decode("utf-8-sig", "surrogateescape"), parse_int=_integer)
+        except (ValueError, RecursionError):
+            pass
+    raise DecodeError(reasons.NOT_JSON)
+
+
+def _integer(digits: str) -> float:
+    """A JSON integer. One that is too long for an id becomes a float, as it does in orjson."""
+    return int(digits) if len(digits) <= 20 else float(digits)
+
+
+def is_feature(record: Record) -> bool:
+    return "geometry" in record and ("properties" in record or record.get("type") == "Feature")
+
+
+def record_of(document: Any, is_debezium: bool, reads_op: bool = True) -> Record:
+    """The fields of a document, with those inside its envelopes brought to the top."""
+    record = document["payload"] if connect.is_wrapped(document) else document
+    if record is None:
+        return dict(_NULL_RECORD)
+    if not isinstance(record, dict):
+        raise DecodeError(reasons.NOT_OBJECT)
+    if record is not document:
+        record = {"payload": record, **record}
+    if (is_debezium or reads_op) and connect.is_change(record):
+        if not is_debezium:
+            raise DecodeError(reasons.NEEDS_DEBEZIUM)
+        return connect.row_of(record)
+    if is_feature(record) and isinstance(properties := record.get("properties"), dict):
+        fields = {**properties, **record}
+        if fields.get("id") is None and "id" in properties:
+            fields["id"] = properties["id"]
+        return fields
+    return record
+
+
+# The names of a record's fields.
+
+
+def _nested_fields(record: Record, parent: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted paths and their values, down to the third level and without the envelopes."""
+    for name, value in record.items():
+        yield f"{parent}{name}", value
+        if isinstance(value, dict) and parent.count(".") < 2 and name not in _ENVELOPES:
+            yield from _nested_fields(value, f"{parent}{name}.")
+
+
+def _names_an_id(path: str) -> bool:
+    words = [word.lower() for word in _WORD.findall(path)]
+    ends_so = not _ID_WORDS.isdisjoint([_letters(path), *words[-1:]])
+    return ends_so and _TRACING_WORDS.isdisjoint(words)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name)).casefold()
 
 
 def field_names(records: list[Record], mapped: list[str]) -> list[str]:
-    """The dotted paths that are common in the records.
+    """The dotted paths that are common in the records, for an error message.
 
-    An object's keys can be data, as in a map from user names to counts. So a name must look like
-    a field's, and a nested one must also be a usual one, or in an object that the mapping reads.
+    An object's keys can be data, as in a map from user names to counts. So a name must look like a
+    field's, and a nested one must also be a usual one, or in an object that the mapping reads.
     """
     parents = {path.rpartition(".")[0] for path in mapped} | {""}
 

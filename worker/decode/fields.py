@@ -16,7 +16,10 @@ _OPTIONAL = ("op", "subject", "time", "request")
 
 
 class Paths(NamedTuple):
-    """Dotted paths, or the names of a file's columns. None or () is a field that is not read."""
+    """Where each field of an event is: a dotted path, or the name of a file's column.
+
+    None or () is a field that is not read.
+    """
 
     op: str | None = "op"
     id: tuple[str, ...] = ("id",)  # Several make a composite id.
@@ -42,10 +45,12 @@ class Paths(NamedTuple):
 
     @classmethod
     def none(cls) -> "Paths":
+        """The paths with no field read."""
         return cls._make(() if isinstance(path, tuple) else None for path in cls())
 
     @property
     def is_remapped(self) -> bool:
+        """Whether the id or the subject is elsewhere than in the default format."""
         return self.id != ("id",) or self.subject != "subject"
 
     def by_field(self) -> dict[str, tuple[str, ...]]:
@@ -73,7 +78,7 @@ class Paths(NamedTuple):
 
 
 def spellings(word: str) -> tuple[str, ...]:
-    """As it is, as ksqlDB writes it, and as .NET does."""
+    """A name as it is, as ksqlDB writes it, and as .NET does."""
     return word, word.upper(), word.capitalize()
 
 

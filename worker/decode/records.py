@@ -1,4 +1,8 @@
-"""Decodes Kafka records into events."""
+"""Decodes the Kafka records of one topic into events.
+
+`RecordDecoder` reads a batch's values, and has `KeyReader` look in the keys for what they lack,
+such as the id of a tombstone.
+"""
 
 import functools
 import re
@@ -31,6 +35,8 @@ _EXTENDED_JSON = re.compile(r'\{\s*"\$(oid|numberLong)"')
 
 
 class Keys(Protocol):
+    """The keys of a batch's records, which may be fetched only when they are asked for."""
+
     def __getitem__(self, index: int, /) -> bytes | None: ...
 
     def __iter__(self) -> Iterator[bytes | None]: ...
@@ -69,7 +75,7 @@ class RecordDecoder:
             subject_at=(lambda index: self.keys.subject_in(keys[index])) if is_keyed else None,
             id_prefix=mapping.id_prefix,
         )
-        while True:
+        while True:  # It is repeated only if the registry lacked a schema, and now has it.
             raw = self.values.read(values, np.arange(len(values)))
             if len(self.paths.id) > 1 and (ids := raw.columns.get("id")):
                 raw.columns["id"] = self.keys.completed(ids, keys)
@@ -84,7 +90,10 @@ class RecordDecoder:
                 return decoded
 
     def _reject_rows(self, raw: RawColumns, values: list[bytes | None], keys: Keys) -> None:
-        """Flattening can leave nothing of a change event but its key, which has fields."""
+        """Reject the rows of a table on a topic of removals that does not set remove-on.
+
+        Flattening can leave nothing of a change event but its key, which has fields.
+        """
         ops = read_ops(raw.columns.get("op"), len(values))
         flags = raw.columns.get("deleted", [None] * len(values))
         for index, key in enumerate(keys):
@@ -94,6 +103,8 @@ class RecordDecoder:
 
 
 class KeyReader:
+    """Reads ids and subjects from keys, which may be text, JSON or framed for a registry."""
+
     def __init__(self, mapping: Mapping, registry: Registry | None, topic: str) -> None:
         self._paths = mapping.id_paths
         self._subject_column = _ENVELOPE.sub("", mapping.subject_field or "")
@@ -125,6 +136,7 @@ class KeyReader:
         return text
 
     def id_in(self, key: bytes | None) -> Any:
+        """The id that a key names. A composite one is a tuple, or text with all its parts."""
         fields = self.parse(key)
         paths = self._paths
         if not isinstance(fields, dict):
@@ -200,6 +212,7 @@ class KeyReader:
 
 
 def key_field(fields: dict[str, Any], path: str) -> Any:
+    """The field of a key that a path of the value stands for: the whole path, or its last step."""
     last = path.rpartition(".")[2]
     # Debezium calls MongoDB's `_id` `id` in the key.
     for name in (path, last, *(["id"] if last == "_id" else [])):
@@ -209,6 +222,6 @@ def key_field(fields: dict[str, Any], path: str) -> Any:
 
 
 def _unquoted(value: Any) -> Any:
-    """Debezium's key for MongoDB holds an ObjectId as JSON in a string."""
+    """A key's field, parsed if it is an ObjectId, which Debezium writes as JSON in a string."""
     is_json = isinstance(value, str) and _EXTENDED_JSON.match(value)
     return parse(value.encode(errors="replace")) if is_json else value

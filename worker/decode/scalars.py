@@ -1,4 +1,8 @@
-"""Reads the fields of an event besides its point: the time, the ids, the op and the flag."""
+"""Reads the fields of an event besides its point: the time, the ids, the op and the flag.
+
+`time_of`, `id_text` and `op_of` define what one value means. The functions named `read_` give the
+same for a whole column, and faster.
+"""
 
 import math
 import re
@@ -21,12 +25,9 @@ from worker.decode.columns import Conversion, nulls_of, numbers_of
 from worker.decode.reasons import DecodeError
 from worker.events import DELETE, FORGET, INSERT
 
-# Reads event times, in ISO 8601 or as an epoch in any unit, as microseconds since the epoch.
-
-
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MICROSECOND = timedelta(microseconds=1)
-EARLIEST_US = (datetime.min.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
+_MICROSECOND = timedelta(microseconds=1)
+EARLIEST_US = (datetime.min.replace(tzinfo=UTC) - EPOCH) // _MICROSECOND
 NUMBER = re.compile(r"-?[0-9]{1,19}(\.[0-9]+)?")
 
 # An epoch's size tells its unit: each of these is early in 1973 in ms, µs and ns.
@@ -38,6 +39,24 @@ _FINER_THAN_US = re.compile(r"\.[0-9]{7}")
 # Java's ZonedDateTime adds the zone's name after the offset.
 _ZONE_NAME = re.compile(r"(?:(?<=Z)|(?<=[+-]\d\d:\d\d))\[[^][]+\]\Z| UTC\Z")
 _ZONED = re.compile(r"[T ].*[Z+-]")
+
+SEPARATOR = ":"  # Between the parts of a composite id.
+
+UNKNOWN = 255  # The code of an op or a flag that can't be read.
+_KEPT = 0
+DELETED = 1
+TOMBSTONE = object()  # A flag that is on under any mapping.
+
+OPS = {"insert": INSERT, "delete": DELETE, "forget": FORGET}
+_FLAGS = {
+    **dict.fromkeys(["", "f", "no", "n", "0", "null", "0000-00-00 00:00:00"], _KEPT),
+    **dict.fromkeys(["t", "yes", "y", "1"], DELETED),
+}
+# Databases and languages that have no null write a zero time, in some zone, for "never".
+_LATEST_ZERO_TIME_US = 86_400 * 10**6
+
+
+# Times, in ISO 8601 or as an epoch in any unit.
 
 
 def time_of(value: Any) -> int | None:
@@ -68,7 +87,7 @@ def _parsed(text: str) -> float | datetime:
 
 def _of_date(day: date) -> int:
     moment = day if isinstance(day, datetime) else datetime(day.year, day.month, day.day)
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) // MICROSECOND
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) // _MICROSECOND
 
 
 def _of_epoch(epoch: Any) -> int:
@@ -82,6 +101,7 @@ def _of_epoch(epoch: Any) -> int:
 
 
 def _all_times(values: Sequence[Any], kinds: set[type]) -> pa.Array | None:
+    """Convert a column of one spelling at once. None or an error leaves it to `time_of`."""
     if kinds == {int}:
         return _all_epochs(pa.array(values, pa.int64()))
     if kinds <= {int, float}:
@@ -106,6 +126,7 @@ def _all_times(values: Sequence[Any], kinds: set[type]) -> pa.Array | None:
 
 
 def _all_epochs(column: pa.Array) -> pa.Array | None:
+    """Do what `_of_epoch` does, for a whole column."""
     epochs = numbers_of(column)
     if not -(2**63) < epochs.min() <= epochs.max() < 2**63:
         return None
@@ -122,10 +143,7 @@ def _all_epochs(column: pa.Array) -> pa.Array | None:
 read_times = Conversion(pa.int64(), _all_times, time_of)
 
 
-# Reads ids, subjects and requests: text, or integers that stand for their digits.
-
-
-SEPARATOR = ":"  # Between the parts of a composite id.
+# Ids, subjects, groups and requests: text, or integers that stand for their digits.
 
 
 def read_ids(values: Sequence[Any] | None, size: int) -> tuple[Ragged, Array]:
@@ -157,6 +175,7 @@ def _ragged(column: pa.Array) -> Ragged:
 
 
 def id_text(value: Any) -> str:
+    """An id as text, so that `42` and `"42"` are the same. It raises DecodeError for a bad one."""
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
     if isinstance(value, str):
@@ -181,7 +200,7 @@ def id_text(value: Any) -> str:
 
 
 def _composite(parts: tuple[Any, ...]) -> str:
-    """`(1, "a:b")` is `1:a\\:b`. With no part at all, the id is missing."""
+    """The parts of an id joined, so that `(1, "a:b")` is `1:a\\:b`. It is empty if all are None."""
     if all(part is None for part in parts):
         return ""
     escaped = (id_text(part).replace("\\", "\\\\").replace(SEPARATOR, "\\:") for part in parts)
@@ -199,20 +218,7 @@ def _all_ids(values: Sequence[Any], kinds: set[type]) -> pa.Array | None:
 _IDS = Conversion(pa.large_string(), _all_ids, id_text)
 
 
-# Reads the op, and the soft-delete flag.
-
-
-UNKNOWN = 255
-KEPT, DELETED = range(2)
-TOMBSTONE = object()  # A flag that is on under any mapping.
-
-OPS = {"insert": INSERT, "delete": DELETE, "forget": FORGET}
-_FLAGS = {
-    **dict.fromkeys(["", "f", "no", "n", "0", "null", "0000-00-00 00:00:00"], KEPT),
-    **dict.fromkeys(["t", "yes", "y", "1"], DELETED),
-}
-# Databases and languages that have no null write a zero time, in some zone, for "never".
-_LATEST_ZERO_TIME_US = 86_400 * 10**6
+# The op, and the soft-delete flag.
 
 
 def read_ops(values: Sequence[Any] | None, size: int) -> Array:
@@ -220,13 +226,14 @@ def read_ops(values: Sequence[Any] | None, size: int) -> Array:
 
 
 def read_flags(values: Sequence[Any], deleted_values: Collection[str] | None) -> Array:
+    """The code of each soft-delete flag: DELETED, UNKNOWN, or 0 for a row that is kept."""
     listed = set(map(_normalized, deleted_values or ()))
 
     def code_of(value: Any) -> int:
         if value is None or value is TOMBSTONE:
-            return KEPT if value is None else DELETED
+            return _KEPT if value is None else DELETED
         if listed:
-            return DELETED if _normalized(value) in listed else KEPT
+            return DELETED if _normalized(value) in listed else _KEPT
         return _flag_of(value)
 
     return _codes(values, code_of)
@@ -249,6 +256,7 @@ def _normalized(value: Any) -> str | None:
 
 
 def _flag_of(value: Any) -> int:
+    """The code of a flag when deleted-values is not set. A time, as in `deleted_at`, is on."""
     if (text := _normalized(value)) in _FLAGS:
         return _FLAGS[text]
     try:
@@ -258,10 +266,11 @@ def _flag_of(value: Any) -> int:
     if time_us > _LATEST_ZERO_TIME_US:
         return DELETED
     # A small number is a status code, which takes deleted-values.
-    return UNKNOWN if time_us and NUMBER.fullmatch(str(value)) else KEPT
+    return UNKNOWN if time_us and NUMBER.fullmatch(str(value)) else _KEPT
 
 
 def _codes(values: Sequence[Any], code_of: Callable[[Any], int]) -> Array:
+    """The code of each value, worked out once for each distinct one."""
     with suppress(TypeError):  # A value is a list or an object.
         code_of = {value: code_of(value) for value in set(values)}.__getitem__
     return np.frombuffer(bytearray(map(code_of, values)), np.uint8)

@@ -30,7 +30,7 @@ from worker.decode.scalars import (
 from worker.errors import UsageError
 from worker.events import DELETE, FORGET, INSERT, NULL_POINT, OUT_OF_BOUNDS, Decoded, Events, Reject
 
-MAX_AHEAD_US = 3600 * 10**6
+_MAX_AHEAD_US = 3600 * 10**6
 _HELD_OPS = {"deletes": DELETE, "forgets": FORGET}
 
 
@@ -58,6 +58,7 @@ class Defaults:
 
 
 def require_compatible(metric: Metric, mapping: Mapping) -> None:
+    """Raise UsageError if the mapping has a setting that the metric does not allow."""
     if mapping.bounds and not metric.is_geo:
         raise UsageError("bounds needs the metric geo or geo-hausdorff")
     if mapping.append and not metric.has_paths:
@@ -67,7 +68,10 @@ def require_compatible(metric: Metric, mapping: Mapping) -> None:
 def validate(
     raw: RawColumns, metric: Metric, mapping: Mapping, defaults: Defaults, now_us: int | None = None
 ) -> Decoded:
-    """With `now_us`, as for a file, an insert that is more than an hour ahead is rejected."""
+    """The events and the rejects of a batch.
+
+    With `now_us`, as for a file, an insert that is more than an hour ahead is rejected.
+    """
     require_compatible(metric, mapping)
     batch = _Validation(raw, mapping, defaults)
     ids, subjects = batch.ids_and_subjects()
@@ -111,12 +115,14 @@ class _Validation:
         self.accepted = np.ones(self._size, np.bool_)
         self.errors: RowErrors = {}
         self._reject_each(raw.errors)
-        # The second is a mask of the removals that an op or `holds` asks for. In a row that is
-        # only marked as deleted, the subject and the request are mere data.
         self.ops, self._explicit = self._read_ops(raw, mapping)
         self.inserts = (self.ops == INSERT) & self.accepted
 
     def _read_ops(self, raw: RawColumns, mapping: Mapping) -> tuple[Array, Array]:
+        """Each row's op, and a mask of the explicit removals: those that an op or `holds` asks for.
+
+        In a row that is only marked as deleted, the subject and the request are mere data.
+        """
         ops = read_ops(raw.columns.get("op"), self._size)
         if mapping.lacks_remove_on:
             ops[ops != FORGET] = _HELD_OPS[mapping.holds]
@@ -136,6 +142,7 @@ class _Validation:
         return ops, explicit
 
     def ids_and_subjects(self) -> tuple[Ragged, Ragged]:
+        """Each row's id and subject, which are empty where the row's op does not use them."""
         inserts = self.inserts
         ids, bad_ids = read_ids(self._raw.columns.get("id"), self._size)
         subjects, bad_subjects = read_ids(self._subjects(), self._size)
@@ -181,6 +188,7 @@ class _Validation:
     def _default_ids(
         self, needed: Array, by_subject: Array, subjects: Ragged
     ) -> tuple[Ragged, Array]:
+        """The ids, with keys or row numbers where they are `needed`, and a mask of the invalid."""
         values = list(self._raw.columns.get("id", [None] * self._size))
         if id_at := self._defaults.id_at:
             self._reject_each(fill_in(values, indices_of(needed), id_at))
@@ -198,6 +206,7 @@ class _Validation:
         return read_ids(values, self._size)
 
     def vertices(self, metric: Metric) -> Ragged:
+        """Check the inserts' points and return them. One outside the bounds changes its op."""
         points = self._raw.points
         inserts = self.inserts
         vertices = points.vertices
@@ -219,7 +228,7 @@ class _Validation:
             self._reject_each(errors, self.inserts)
             times_us = pc.coalesce(given, times_us).to_numpy(zero_copy_only=False, writable=True)
         if now_us is not None:
-            ahead = times_us > now_us + MAX_AHEAD_US
+            ahead = times_us > now_us + _MAX_AHEAD_US
             self._reject(self.inserts & ahead, reasons.FUTURE)
             times_us[ahead] = now_us
         return times_us
@@ -231,7 +240,10 @@ class _Validation:
         return groups.emptied(~is_insert)
 
     def requests(self) -> tuple[dict[int, str], list[Reject]]:
-        """By event index. A bad request is reported, and its removal is still carried out."""
+        """The removals' requests by event index, and a reject for each bad one.
+
+        A removal with a bad request is still carried out.
+        """
         requests: dict[int, str] = {}
         bad: list[Reject] = []
         if (values := self._raw.columns.get("request")) is not None:
@@ -257,6 +269,8 @@ class _Validation:
 
 
 def _within(vertices: Array, west: float, south: float, east: float, north: float) -> Array:
+    """A mask of the vertices in a box, which may lie across the antimeridian."""
+
     def spans(lon: Array) -> Array:
         return (west <= lon) & (lon <= east) if west <= east else (west <= lon) | (lon <= east)
 

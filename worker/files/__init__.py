@@ -1,4 +1,9 @@
-"""Reads saved files as batches of events. The first bytes tell the format, whatever the name."""
+"""Reads saved files as batches of events, for the commands that take a file.
+
+`EventFile` opens the bytes (`source`) and picks a reader by the first of them, whatever the file's
+name is: `delimited`, `json_files` or `columnar`. The reader finds out which columns hold which
+fields (`schema`) and yields raw columns, which are then validated like a topic's records.
+"""
 
 import re
 import time
@@ -29,6 +34,7 @@ from worker.files.listing import jq_advice
 from worker.files.schema import SchemaAndBatches, metric_of
 from worker.files.source import FileSource
 
+# What to tell the user about a file that is not read, by a pattern of its first bytes.
 _CONVERT = "convert it, as with `ogr2ogr -f GeoJSON out.geojson FILE"
 _TEXT = "it holds text with JSON in it, which has no fields\nTo read the objects"
 _LISTS = "it holds JSON lists, which have no fields\nIf each list is a point"
@@ -88,15 +94,19 @@ class EventFile(AbstractContextManager["EventFile"]):
         return "time" in self.filled_fields
 
     def progress(self) -> float:
+        """The share of the file that has been read."""
         return self._source.progress(self._rows_read)
 
     def _decode(self, raw: RawColumns) -> Decoded:
+        """Validate a batch. A row's number stands in for a missing column of ids."""
         mapping = self._settings.mapping()
         first = self._rows_read + 1
         self._rows_read += len(raw.rows)
-        for field, values in raw.columns.items():
-            if any(value is not None for value in values):
-                self.filled_fields.add(field)
+        self.filled_fields.update(
+            field
+            for field, values in raw.columns.items()
+            if any(each is not None for each in values)
+        )
         times_us: Array | int = self._now_us
         is_lenient = self._settings.file.date_format or not self.schema.has_strict_times
         if "time" in raw.columns and is_lenient:
@@ -110,7 +120,10 @@ class EventFile(AbstractContextManager["EventFile"]):
         return validate(raw, self.metric, mapping, defaults, self._now_us)
 
     def _forward_filled(self, times: Sequence[Any]) -> Array | int:
-        """Fill blanks from the row above. The present would push an old file out of a window."""
+        """The time for each row to take if its own is blank: that of the row above.
+
+        The present would move the clock, and so push the rest of an old file out of a window.
+        """
         column, _ = read_times(times)
         is_given = ~nulls_of(column) & (numbers_of(column) <= self._now_us)
         given_us = numbers_of(column)[is_given]
@@ -122,6 +135,7 @@ class EventFile(AbstractContextManager["EventFile"]):
 
     @contextmanager
     def _as_usage_errors(self) -> Iterator[None]:
+        """Report any failure to read as a UsageError that names the file."""
         try:
             yield
         except (UsageError, DecodeError) as error:
@@ -136,7 +150,8 @@ class EventFile(AbstractContextManager["EventFile"]):
 
 def _read_vertices(source: FileSource, settings: Settings) -> SchemaAndBatches:
     """Read each row as a point, which is one vertex of its id's trajectory."""
-    require_compatible(metric := metric_of(settings), settings.mapping())
+    metric = metric_of(settings)
+    require_compatible(metric, settings.mapping())
     schema, batches = _read(source, replace(settings, metric=vertex_metric(metric).name))
     if not schema.has_ids:
         raise UsageError("append needs the id of each row's trajectory: set id-field")
@@ -144,6 +159,7 @@ def _read_vertices(source: FileSource, settings: Settings) -> SchemaAndBatches:
 
 
 def _read(source: FileSource, settings: Settings) -> SchemaAndBatches:
+    """Hand the file to the reader of the format that its first bytes show."""
     if source.head.startswith(b"PAR1") and b"\0" in source.head:
         return read_parquet(source, settings)
     if source.head.startswith(b"\x93NUMPY"):

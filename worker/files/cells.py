@@ -1,4 +1,8 @@
-"""Numbers, times and ids as people and spreadsheets write them in the cells of a table."""
+"""Reads numbers, times and ids as people and spreadsheets write them in the cells of a table.
+
+One cell is often ambiguous, as `1,234` and `05/01/2026` are. So each reader here settles on one
+reading for a whole file, and stops with a message if the file does not show which is meant.
+"""
 
 import functools
 import re
@@ -20,11 +24,10 @@ from worker.decode.reasons import DecodeError
 from worker.decode.scalars import NUMBER, read_times
 from worker.errors import UsageError
 
-# Numbers as people and spreadsheets write them. One decimal mark holds for a whole file.
-
-
 BAD_DECIMAL = "a coordinate does not have the file's decimal mark: check decimal"
+BAD_DATE = "the time is not written like the others in the file: check date-format"
 
+# Numbers.
 _TYPOGRAPHY = str.maketrans({"−": "-", "’": "'", "\xa0": " ", "\u202f": " ", "°": None})
 _TO_ONES = str.maketrans("23456789", "1" * 8)
 _LOOSE = re.compile(r"[-+]?[.,]?[0-9][0-9.,' ]*([eE][-+]?[0-9]+)?( ?[NSEW])?")
@@ -32,9 +35,52 @@ _SIDED = re.compile(r"([0-9][0-9.,]*) ?([NSEW])")
 _NUMBER = r"([-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
 _PAIR = re.compile(rf"[(\[{{]?\s*{_NUMBER}\s*[,;|\s]\s*{_NUMBER}\s*[)\]}}]?")
 _OTHER_MARK = {".": ",", ",": "."}
+# A number by its decimal mark. In the grouped form, the other mark too may separate thousands.
+_MARKED = r"[-+]?(?:[0-9]*|[1-9][0-9]{0,2}(?:[' %s][0-9]{3})+)(?:[%s][0-9]*)?(?:[eE][-+]?[0-9]+)?"
+_PLAIN = {mark: re.compile(_MARKED % ("", mark)) for mark in _OTHER_MARK}
+_GROUPED = {mark: re.compile(_MARKED % (other, mark)) for mark, other in _OTHER_MARK.items()}
+
+# Times.
+_ANY_ORDER = ("%Y/%m/%d", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y", "%d/%b/%y", "%Y/%b/%d")
+_ORDERS = {
+    "day-first": ("%d/%m/%Y", "%d/%m/%y"),
+    "month-first": ("%m/%d/%Y", "%m/%d/%y"),
+    "year-first": ("%y/%m/%d",),
+}
+# These apply only if date-format names the order.
+_NAMED_YEAR_FIRST = ("%y/%m/%d", "%y/%b/%d", "%y/%B/%d")
+_COMPACT_ORDERS = {
+    "day-first": {6: "%d%m%y", 8: "%d%m%Y"},
+    "month-first": {6: "%m%d%y", 8: "%m%d%Y"},
+    "year-first": {6: "%y%m%d"},
+}
+_DATETIME = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?P<day>[a-z0-9]{1,9}[-./ ]{1,2}[a-z0-9]{1,9}[-./, ]{1,2}[0-9]{1,4})"
+    r"(?:(?:t|,? (?:at )?)(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
+    r"(?::(?P<second>[0-9]{2})(?:[.,](?P<fraction>[0-9]+))?)? ?(?P<half>am|pm)?"
+    r" ?(?:z|utc|gmt)? ?(?:(?P<sign>[-+])(?P<hours>[0-9]{1,2}):?(?P<minutes>[0-9]{2})?)?)?"
+)
+_COMPACT_FORMATS = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?")
+_EXCEL_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
+_EXCEL_DAYS = (25_000, 60_000)  # From 1968 to 2064.
+_BAD = DecodeError(BAD_DATE)
+
+# Ids, subjects and groups.
+TOTALS_LABEL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+_ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?[Ee]\+[0-9]{2}")
+_WHOLE_FLOAT = re.compile(r"-?[0-9]{1,15}[.,]0")
+_WHOLE = re.compile(rf"-?[0-9]+|{_WHOLE_FLOAT.pattern}")
+_FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)'*[=+\-@＝＋－＠]")
+# What reading would change or refuse. Each allows apostrophes, so that marking can be undone.
+_MISREAD = re.compile(
+    rf"'*(\s|({TOTALS_LABEL.pattern}|{_ROUNDED.pattern}|{_WHOLE_FLOAT.pattern})\Z)", re.IGNORECASE
+)
 
 
 def looks_numeric(value: Any) -> bool:
+    """Whether a value is a number, or text that is one in some locale."""
     if isinstance(value, str):
         return bool(_LOOSE.fullmatch(value.translate(_TYPOGRAPHY)))
     return type(value) in (int, float, Decimal)
@@ -54,18 +100,13 @@ def pair_part(cells: Sequence[Any], place: int) -> list[str | None]:
     return [None if cell is None else str((pair_of(cell) or ("?", "?"))[place]) for cell in cells]
 
 
-def _pattern(mark: str, separators: str) -> re.Pattern[str]:
-    whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:[{separators}][0-9]{{3}})+"
-    return re.compile(rf"[-+]?(?:{whole})(?:[{mark}][0-9]*)?(?:[eE][-+]?[0-9]+)?")
-
-
-_PLAIN = {mark: _pattern(mark, "' ") for mark in _OTHER_MARK}
-_GROUPED = {mark: _pattern(mark, "' " + other) for mark, other in _OTHER_MARK.items()}
-
-
 class NumberReader:
+    """Reads the coordinates of a file, all of which have one decimal mark.
+
+    With `is_grouped`, the other mark may separate thousands.
+    """
+
     def __init__(self, mark: str = ".", is_grouped: bool = False) -> None:
-        """`is_grouped` lets the other mark separate thousands."""
         self._mark = mark
         self._pattern = (_GROUPED if is_grouped else _PLAIN)[mark]
         self._to_plain = str.maketrans(mark, ".", "' " + _OTHER_MARK[mark])
@@ -120,6 +161,7 @@ class NumberReader:
         return RawPoints.of_matrix(matrix.T, metric, errors, null=indices_of(is_blank))
 
     def _all_numbers(self, values: Sequence[Any], kinds: set[type]) -> pa.Array | None:
+        """Convert plain numbers at once. It raises ValueError if any cell needs `_number`."""
         if kinds != {str}:
             return None
         if self._mark == ",":
@@ -143,39 +185,12 @@ class NumberReader:
         return float(text.translate(self._to_plain))
 
 
-# Times as people and spreadsheets write them. A file has one order of day and month.
-
-
-_ANY_ORDER = ("%Y/%m/%d", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y", "%d/%b/%y", "%Y/%b/%d")
-_ORDERS = {
-    "day-first": ("%d/%m/%Y", "%d/%m/%y"),
-    "month-first": ("%m/%d/%Y", "%m/%d/%y"),
-    "year-first": ("%y/%m/%d",),
-}
-# These apply only if date-format names the order.
-_NAMED_YEAR_FIRST = ("%y/%m/%d", "%y/%b/%d", "%y/%B/%d")
-_COMPACT_ORDERS = {
-    "day-first": {6: "%d%m%y", 8: "%d%m%Y"},
-    "month-first": {6: "%m%d%y", 8: "%m%d%Y"},
-    "year-first": {6: "%y%m%d"},
-}
-_DATETIME = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?P<day>[a-z0-9]{1,9}[-./ ]{1,2}[a-z0-9]{1,9}[-./, ]{1,2}[0-9]{1,4})"
-    r"(?:(?:t|,? (?:at )?)(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
-    r"(?::(?P<second>[0-9]{2})(?:[.,](?P<fraction>[0-9]+))?)? ?(?P<half>am|pm)?"
-    r" ?(?:z|utc|gmt)? ?(?:(?P<sign>[-+])(?P<hours>[0-9]{1,2}):?(?P<minutes>[0-9]{2})?)?)?"
-)
-_COMPACT_FORMATS = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
-_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?")
-_EXCEL_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
-_EXCEL_DAYS = (25_000, 60_000)  # From 1968 to 2064.
-BAD_DATE = "the time is not written like the others in the file: check date-format"
-_BAD = DecodeError(BAD_DATE)
-
-
 class DateReader:
-    """Rewrites a file's times, batch by batch, in forms that the decoder reads."""
+    """Rewrites a file's times, batch by batch, in forms that the decoder reads.
+
+    A file has one order of day and month. Unless date-format names it, each batch rules out the
+    orders that its dates do not fit.
+    """
 
     def __init__(self, date_format: str | None) -> None:
         self._named_order = date_format if date_format in _ORDERS else None
@@ -188,6 +203,7 @@ class DateReader:
             )
 
     def read(self, values: Sequence[Any], rows: Sequence[int]) -> Sequence[Any]:
+        """The next batch's times. One that can't be read becomes a DecodeError."""
         given = [value for value in values if value is not None] if self._is_first else None
         if given and self._format is None:
             self._format = _format_of_numbers(given, self._named_order)
@@ -218,6 +234,7 @@ class DateReader:
         return _BAD
 
     def _inferred(self, values: Sequence[Any], rows: Sequence[int]) -> Sequence[Any]:
+        """The times, with those that the decoder can't read parsed in the file's order."""
         others = [index for index in read_times(values)[1] if isinstance(values[index], str)]
         matches = {
             index: _DATETIME.fullmatch(" ".join(values[index].lower().split())) for index in others
@@ -259,6 +276,7 @@ def _format_of_numbers(values: Sequence[Any], order: str | None) -> str | None:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _day(text: str, order: str, is_named: bool) -> datetime | None:
+    """The date that a text means in one order, if any. `is_named` says that date-format set it."""
     formats = _ANY_ORDER + _ORDERS[order]
     if order == "year-first" and is_named:
         formats = _NAMED_YEAR_FIRST + _ANY_ORDER
@@ -272,6 +290,7 @@ def _day(text: str, order: str, is_named: bool) -> datetime | None:
 
 
 def _time(match: re.Match[str], day: datetime | None) -> Any:
+    """The moment that a match of `_DATETIME` means on a day, or else the reason to reject it."""
     hour, minute, second, hours, minutes = (
         int(digits or 0) for digits in match.group("hour", "minute", "second", "hours", "minutes")
     )
@@ -289,38 +308,11 @@ def _time(match: re.Match[str], day: datetime | None) -> Any:
         return _BAD
 
 
-# Ids, subjects and groups in CSV files. An apostrophe in front marks one to be read as it is.
-
-
-TOTALS_LABEL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
-_ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?[Ee]\+[0-9]{2}")
-_WHOLE_FLOAT = re.compile(r"-?[0-9]{1,15}[.,]0")
-_WHOLE = re.compile(rf"-?[0-9]+|{_WHOLE_FLOAT.pattern}")
-_FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)'*[=+\-@＝＋－＠]")
-# What reading would change or refuse. Each allows apostrophes, so that marking can be undone.
-_MISREAD = re.compile(
-    rf"'*(\s|({TOTALS_LABEL.pattern}|{_ROUNDED.pattern}|{_WHOLE_FLOAT.pattern})\Z)", re.IGNORECASE
-)
-
-
-def spreadsheet_text(cell: Any) -> Any:
-    """Marks text that a spreadsheet would run, or that would not be read back as it is."""
-    if not isinstance(cell, str):
-        return cell
-    if cell.rstrip("'")[-1:].isspace():
-        return f"'{cell}'"
-    return f"'{cell}" if _FORMULA.match(cell) or _MISREAD.match(cell) else cell
-
-
-def _unmarked(cell: str) -> str:
-    """The inverse of `spreadsheet_text`."""
-    return next((text for text in (cell[1:], cell[1:-1]) if spreadsheet_text(text) == cell), cell)
-
-
 class KeyColumn:
-    """Reads one column, batch by batch.
+    """Reads a column of ids, subjects or groups from a table of text, batch by batch.
 
-    In a column of whole numbers, 42.0 is 42: pandas writes it so if the column has gaps.
+    In a column of whole numbers, 42.0 is 42: pandas writes it so if the column has gaps. An
+    apostrophe from `spreadsheet_text` marks a cell that is to be read as it is.
     """
 
     def __init__(self, name: str) -> None:
@@ -347,3 +339,17 @@ class KeyColumn:
                 "holds other text: save them as 42, or as '42.0 to keep the .0"
             )
         return [_unmarked(cell) if cell and cell[0] == "'" else cell for cell in cells]
+
+
+def spreadsheet_text(cell: Any) -> Any:
+    """A cell, marked by an apostrophe if a spreadsheet would run it or reading would change it."""
+    if not isinstance(cell, str):
+        return cell
+    if cell.rstrip("'")[-1:].isspace():
+        return f"'{cell}'"
+    return f"'{cell}" if _FORMULA.match(cell) or _MISREAD.match(cell) else cell
+
+
+def _unmarked(cell: str) -> str:
+    """The inverse of `spreadsheet_text`."""
+    return next((text for text in (cell[1:], cell[1:-1]) if spreadsheet_text(text) == cell), cell)

@@ -1,4 +1,7 @@
-"""Parquet and GeoParquet, with points in a column for each coordinate, in lists, or as WKB."""
+"""Reads the binary formats whose values have types: Parquet, GeoParquet and NumPy's .npy.
+
+Both need to seek, so input that is gzipped or comes from a pipe is first copied to a file.
+"""
 
 import functools
 import re
@@ -35,12 +38,8 @@ _SAMPLE_ROWS = 200
 _PANDAS_INDEX = "__index_level_"
 
 
-class _GeoMetadata(msgspec.Struct):
-    primary_column: str
-    columns: dict[str, dict[str, Any]]
-
-
 def read_parquet(source: FileSource, settings: Settings) -> SchemaAndBatches:
+    """Read a table with a column for each coordinate, or with points as lists or WKB."""
     from pyarrow.parquet import ParquetFile  # Slow to import.
 
     file = source.resources.enter_context(
@@ -50,6 +49,7 @@ def read_parquet(source: FileSource, settings: Settings) -> SchemaAndBatches:
     names = [name for name in names if not name.startswith(_PANDAS_INDEX)]
 
     def stored(name: str) -> str:
+        """The column that has a name's values, as `location` has those of `location.0`."""
         return (pair_column(name, names) or [name])[0]
 
     @functools.cache
@@ -78,50 +78,6 @@ def read_parquet(source: FileSource, settings: Settings) -> SchemaAndBatches:
     return schema, batches()
 
 
-def _geometry_columns(file: Any) -> dict[str, Any]:
-    """The CRS of each column that GeoParquet or its type marks as geometry, the primary first."""
-    if (text := (file.metadata.metadata or {}).get(b"geo")) is None:
-        typed = (column for column in file.schema if str(column.logical_type).startswith("Geo"))
-        return {of.name: parse(of.logical_type.to_json().encode()).get("crs") for of in typed}
-    try:
-        geo = msgspec.json.decode(text, type=_GeoMetadata)
-    except msgspec.DecodeError:
-        raise UsageError("its GeoParquet metadata is not valid") from None
-    return {geo.primary_column: None} | {name: of.get("crs") for name, of in geo.columns.items()}
-
-
-def _require_geographic(crs: Any) -> None:
-    """`crs` is PROJJSON or a code such as EPSG:3857. Without one, coordinates are degrees."""
-    if isinstance(crs, str) and crs.startswith("{"):
-        _require_geographic(parse(crs.encode()))
-    elif isinstance(crs, list) and crs:  # The horizontal part of a compound system comes first.
-        _require_geographic(crs[0])
-    elif isinstance(crs, dict) and crs.get("type") == "ProjectedCRS":
-        code = ":".join(map(str, of.values())) if isinstance(of := crs.get("id"), dict) else "?"
-        raise UsageError(
-            f"the coordinates are projected ({code}): reproject them to EPSG:4326, or set metric "
-            "to euclidean"
-        )
-    elif isinstance(crs, dict):
-        _require_geographic(crs.get("source_crs") or crs.get("components"))
-    elif srid := re.fullmatch(r"(?:EPSG|srid):(\d{1,9})", str(crs)):
-        require_degrees(int(srid[1]))
-
-
-def _with_geometry(settings: Settings, names: list[str], geometries: list[str]) -> Settings:
-    """The settings with a geometry column as the point, unless they name another."""
-    mapping = settings.mapping()
-    if settings.file.columns or mapping.lon_field or settings.metric == "cosine":
-        return settings
-    if (name := mapping.point_field or next(iter(geometries), None)) not in geometries:
-        return settings
-    if f"{name}.x" in names:  # GeoArrow's point, a struct of coordinates.
-        mapping = mapping.overridden({"lon_field": f"{name}.x", "lat_field": f"{name}.y"})
-    elif name in names:
-        mapping = mapping.overridden({"point_field": name})
-    return replace(settings, default_mapping=mapping)
-
-
 def _flattened(data: pa.Table | pa.RecordBatch) -> pa.Table:
     """A table in which the fields of a struct are columns, named by their dotted paths."""
     table = pa.table(data)
@@ -131,6 +87,7 @@ def _flattened(data: pa.Table | pa.RecordBatch) -> pa.Table:
 
 
 def _column(table: pa.Table, name: str) -> pa.Array:
+    """A column by its name, or one number of its pairs by a name such as `location.0`."""
     if part := pair_column(name, table.column_names):
         return pa.array(pair_part(_column(table, part[0]).to_pylist(), part[1]), pa.string())
     if len(table.schema.get_all_field_indices(name)) != 1:
@@ -139,6 +96,7 @@ def _column(table: pa.Table, name: str) -> pa.Array:
 
 
 def _values(column: pa.Array) -> list[Any]:
+    """A column as Python values that the decoder reads."""
     if pa.types.is_timestamp(column.type):
         # As numbers, times near 1970 would be read in another unit.
         column = column.cast(pa.timestamp("us"), safe=False).cast(pa.string())
@@ -183,7 +141,68 @@ def _vectors(cells: pa.Array, metric: Metric) -> RawPoints | None:
     return RawPoints.of_matrix(numbers.to_numpy().reshape(len(cells), -1), metric, {})
 
 
+# Geometry columns, as GeoParquet or Parquet's own types declare them.
+
+
+class _GeoMetadata(msgspec.Struct):
+    """The part of GeoParquet's metadata that is used."""
+
+    primary_column: str
+    columns: dict[str, dict[str, Any]]
+
+
+def _geometry_columns(file: Any) -> dict[str, Any]:
+    """The CRS of each column that GeoParquet or its type marks as geometry, the primary first."""
+    if (text := (file.metadata.metadata or {}).get(b"geo")) is None:
+        typed = (column for column in file.schema if str(column.logical_type).startswith("Geo"))
+        return {of.name: parse(of.logical_type.to_json().encode()).get("crs") for of in typed}
+    try:
+        geo = msgspec.json.decode(text, type=_GeoMetadata)
+    except msgspec.DecodeError:
+        raise UsageError("its GeoParquet metadata is not valid") from None
+    return {geo.primary_column: None} | {name: of.get("crs") for name, of in geo.columns.items()}
+
+
+def _with_geometry(settings: Settings, names: list[str], geometries: list[str]) -> Settings:
+    """The settings with a geometry column as the point, unless they name another."""
+    mapping = settings.mapping()
+    if settings.file.columns or mapping.lon_field or settings.metric == "cosine":
+        return settings
+    if (name := mapping.point_field or next(iter(geometries), None)) not in geometries:
+        return settings
+    if f"{name}.x" in names:  # GeoArrow's point, a struct of coordinates.
+        mapping = mapping.overridden({"lon_field": f"{name}.x", "lat_field": f"{name}.y"})
+    elif name in names:
+        mapping = mapping.overridden({"point_field": name})
+    return replace(settings, default_mapping=mapping)
+
+
+def _require_geographic(crs: Any) -> None:
+    """Stop at a projected coordinate system, which a geo metric would misread.
+
+    `crs` is PROJJSON or a code such as EPSG:3857. Without one, coordinates are degrees.
+    """
+    if isinstance(crs, str) and crs.startswith("{"):
+        _require_geographic(parse(crs.encode()))
+    elif isinstance(crs, list) and crs:  # The horizontal part of a compound system comes first.
+        _require_geographic(crs[0])
+    elif isinstance(crs, dict) and crs.get("type") == "ProjectedCRS":
+        code = ":".join(map(str, of.values())) if isinstance(of := crs.get("id"), dict) else "?"
+        raise UsageError(
+            f"the coordinates are projected ({code}): reproject them to EPSG:4326, or set metric "
+            "to euclidean"
+        )
+    elif isinstance(crs, dict):
+        _require_geographic(crs.get("source_crs") or crs.get("components"))
+    elif srid := re.fullmatch(r"(?:EPSG|srid):(\d{1,9})", str(crs)):
+        require_degrees(int(srid[1]))
+
+
+# NumPy's arrays.
+
+
 def read_array(source: FileSource, settings: Settings) -> SchemaAndBatches:
+    """Read an array with a point, or a trajectory, in each row."""
     if named := dict(settings.mapping().named_fields()):
         raise UsageError(f"an array has no fields for {', '.join(named)} to name")
     try:

@@ -1,4 +1,7 @@
-"""Writing exported points as CSV, JSON Lines or Parquet. Each can be read back as input."""
+"""Writes points to files: an export as CSV, JSON Lines or Parquet, and the CSV file of labels.
+
+An export can be read back as input.
+"""
 
 import csv
 import sys
@@ -19,6 +22,8 @@ from worker.files.cells import spreadsheet_text
 
 
 class ExportBatch(NamedTuple):
+    """Some live points of one group, with the label that each model gives them."""
+
     group: str
     ids: Ragged
     points: Ragged
@@ -45,7 +50,10 @@ def writer_for(path: str) -> Writer:
 def write_export(
     path: str, batches: Iterable[ExportBatch], metric: Metric, label_types: dict[str, type]
 ) -> None:
-    """A file gets its name only once it is whole."""
+    """Write the batches in the format that the path's suffix names.
+
+    A file gets its name only once it is whole.
+    """
     write = writer_for(path)
     labels = pa.schema({name: pa.from_numpy_dtype(kind) for name, kind in label_types.items()})
     if path == "-":
@@ -156,11 +164,8 @@ _WRITERS: dict[str, Writer] = {
 }
 
 
-# The CSV file of each point's cluster.
-
-
 def write_labels(path: str | Path, ids: list[str], columns: dict[str, Sequence[Any]]) -> None:
-    """Write `id` and the columns."""
+    """Write the CSV file of each point's cluster: `id`, and then the columns."""
     try:
         with Path(path).open("w", encoding="utf-8", newline="") as file:
             # Unquoted, a semicolon or a tab in an id would start a cell in some spreadsheets.

@@ -1,4 +1,8 @@
-"""JSON Lines, a GeoJSON FeatureCollection, or a JSON array of records."""
+"""Reads JSON Lines, a GeoJSON FeatureCollection, or a JSON array of records.
+
+The file is cut into records, a sample of which gives the schema. The records then go through the
+same reader as those of a topic.
+"""
 
 import functools
 import re
@@ -40,7 +44,7 @@ _COLLECTION = re.compile(
 _CRS = re.compile(rb'"crs"\s*:\s*\{[^}]*"name"\s*:\s*"[^"]*EPSG:[^"]*?(\d+)"')
 _DEEPER = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
-Batch = tuple[list[int], list[bytes]]
+_Batch = tuple[list[int], list[bytes]]  # The rows' numbers, and the JSON of each.
 
 
 def is_json(head: bytes) -> bool:
@@ -65,7 +69,7 @@ def read_json(source: FileSource, settings: Settings) -> SchemaAndBatches:
 
 
 def _items_prefix(head: bytes) -> str | None:
-    """Where the records are in a document that is not one record a line."""
+    """Where the records are in a document, as ijson writes a path. It is None for JSON Lines."""
     first_line = head.partition(b"\n")[0].strip()
     if first_line.startswith(b"[") and re.match(rb"\[\s*[{\]]", head):
         return "item"
@@ -76,12 +80,14 @@ def _items_prefix(head: bytes) -> str | None:
 
 
 def _lines(source: FileSource) -> Iterator[tuple[int, bytes, int]]:
+    """The number, the bytes and the size of each line that is not blank."""
     for number, line in enumerate(source.lines(), 1):
         if text := line if len(line) > MAX_RECORD_BYTES else line.strip(_BLANK):
             yield number, text.encode(errors="surrogateescape"), len(text)
 
 
 def _items(source: FileSource, prefix: str) -> Iterator[tuple[int, bytes, int]]:
+    """The number, the bytes and the size of each record at `prefix`, read in a stream."""
     import ijson
 
     encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -97,6 +103,7 @@ def _items(source: FileSource, prefix: str) -> Iterator[tuple[int, bytes, int]]:
 
 
 def _shallow(tokens: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """The same tokens, unless they are nested too deep."""
     # The parser keeps a path for each level, which takes memory by the square of the depth.
     depth = 0
     for token in tokens:
@@ -106,9 +113,9 @@ def _shallow(tokens: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
         yield token
 
 
-def _sample(batches: Iterator[Batch], is_debezium: bool) -> tuple[list[Batch], list[Record]]:
+def _sample(batches: Iterator[_Batch], is_debezium: bool) -> tuple[list[_Batch], list[Record]]:
     """The first batches, and enough of their records to hold some inserts."""
-    sampled: list[Batch] = []
+    sampled: list[_Batch] = []
     inserts: list[Record] = []
     removals: list[Record] = []
     for batch in batches:

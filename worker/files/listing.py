@@ -19,7 +19,7 @@ from worker.decode.documents import FIELD_NAME
 from worker.files.cells import looks_numeric, pair_of
 
 FirstValues = Callable[[str], Sequence[Any]]  # A column's values by its name, without the blanks.
-Fields = dict[tuple[str, ...], list[Any]]  # The first values, by the steps of each path.
+_Fields = dict[tuple[str, ...], list[Any]]  # The first values, by the steps of each path.
 
 _JSON_TEXT = "text that holds a JSON object"
 _PAIR_TEXT = "text with two numbers"
@@ -59,6 +59,7 @@ def _is_one_record(values: Sequence[Any]) -> bool:
 
 
 def jq_advice(purpose: str, jq_filter: str) -> str:
+    """A line of a message that says which jq command makes JSON Lines of the file."""
     return f"{purpose}, use: jq -c {shlex.quote(jq_filter)} FILE > records.jsonl"
 
 
@@ -83,6 +84,7 @@ def _common_type(values: Sequence[Any]) -> str:
 
 
 def _type(value: Any) -> str:
+    """A value's type, in words."""
     if isinstance(value, list):
         if not value:
             return "empty list"
@@ -116,10 +118,11 @@ def _fields(
 
 
 def _has_fields(value: dict[str, Any]) -> bool:
+    """Whether an object's keys look like names of fields, and so may be shown."""
     return len(value) <= _MAX_FIELDS and all(map(_NESTED_NAME.fullmatch, value))
 
 
-def _conversions(fields: Fields, names: Sequence[str]) -> Iterator[str]:
+def _conversions(fields: _Fields, names: Sequence[str]) -> Iterator[str]:
     """Advice for each way in which the fields may hide the records."""
     if value_field := kafka_value_field(names):
         yield jq_advice(

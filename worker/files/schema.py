@@ -1,4 +1,9 @@
-"""Which columns of a file hold each field of an event, and under which metric."""
+"""Finds out which columns of a file hold each field of an event, and under which metric.
+
+`infer_schema` goes by the settings, the names of the columns and their first values, in the order
+that docs/files.md gives. Where the file could be read in two ways, it stops, and the message lists
+the file's fields.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,48 +23,79 @@ from worker.events import INSERT
 from worker.files.cells import looks_numeric, pair_of
 from worker.files.listing import FirstValues, field_listing, kafka_value_field, object_in
 
-# Finds a column by its name or its number.
-
-
 # The default names of columns, normalized.
-TIME = ("ts", "time", "timestamp", "datetime", "eventtime")
-LONGITUDE = ("lon", "lng", "long", "longitude")
-LATITUDE = ("lat", "latitude")
-GEOMETRY = ("geometry", "geom", "thegeom", "geog", "geography", "wkt", "wkb")
-POINT = ("point", "embedding", "embeddings", "vector", "polyline", "trajectory", "coordinates")
-KNOWN = frozenset(
-    ("id", "subject", "op", "date", "x", "y", "z", *TIME, *LONGITUDE, *LATITUDE, *GEOMETRY, *POINT)
+_TIME = ("ts", "time", "timestamp", "datetime", "eventtime")
+_LONGITUDE = ("lon", "lng", "long", "longitude")
+_LATITUDE = ("lat", "latitude")
+_GEOMETRY = ("geometry", "geom", "thegeom", "geog", "geography", "wkt", "wkb")
+_POINT = ("point", "embedding", "embeddings", "vector", "polyline", "trajectory", "coordinates")
+KNOWN = frozenset(("id", "subject", "op", "date", "x", "y", "z")).union(
+    _TIME, _LONGITUDE, _LATITUDE, _GEOMETRY, _POINT
 )
 
 _MAX_LISTED = 40
+_PLURALS = {"deleted": "deletes", "coordinates": "points"}
+_NAME_THE_POINT = "set point-field, lon-field and lat-field, or columns"
+
+_NOT_COORDINATES = re.compile(r"|label|class|cluster|target|y|index|unnamed[0-9]+")
+_PLACE_WORDS = ("location", "loc", "position", "coords", "geo", "gps", "lat", "latlon", "latlng")
+_POSITION_WORDS = (*_POINT, *_GEOMETRY, "location", "position", "coords", "geohash", "h3", "latlon")
+# An object with any other key may be a whole record, whose id and op would not be read.
+_GEOMETRY_KEYS = frozenset(
+    (*_LONGITUDE, *_LATITUDE, *"xyz", "type", "coordinates", "crs", "bbox", "srid", "wkb")
+)
+# Names that have no break between their words, such as GPSLatitude and INTPTLAT.
+_AXIS_NAMES = (re.compile(r"(?i)longitude|(lon|lng|long)$"), re.compile(r"(?i)latitude|lat$"))
+_WHOLE = re.compile(r"-?\d+")
+_LEAST_EPOCH = 8e8  # Seconds up to 1995.
+_MAX_KEY_COLUMNS = 10  # More columns of whole numbers than this are counts, not keys.
+_POINT_LIKE = re.compile(
+    r"[(\[{][-+\s]*\.?\d+[.,\s]"  # Numbers in brackets,
+    r"|^[\[{]\D*\d+\D+\d"  # several in a list or an object,
+    r"|\.\d+[\s,;|]+[-+]?\d+\.\d"  # decimals in a row,
+    r"|^[\w+/\\]{32,}=*$"  # or a long run of hex or base64.
+)
 
 
-def normalized(name: str) -> str:
-    """A name without its case, punctuation and unit: `Latitude (°)` is `latitude`."""
-    return "".join(words(name))
+class FileSchema(NamedTuple):
+    """How a file is read. As text, it is the line that tells the user so."""
+
+    metric: Metric
+    paths: Paths
+    time_of_day: str | None = None  # A second column, if `paths.time` holds only the date.
+    has_strict_times: bool = False  # Only ISO 8601 and epochs, as on a topic.
+    is_packed: bool = False  # The points are bytes or base64, which do not state their type.
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether rows bring their own ids. Otherwise those with points are numbered."""
+        return bool(self.paths.id) or not (self.paths.point or self.paths.coordinates)
+
+    def fields(self, column: Callable[[str], list[Any]]) -> Columns:
+        """All fields but the point, given a function that reads a column by its name."""
+        fields = self.paths.columns(column)
+        if self.time_of_day:
+            pairs = zip(fields["time"], column(self.time_of_day), strict=True)
+            fields["time"] = [f"{day} {at}" if day and at else day or at for day, at in pairs]
+        return fields
+
+    def __str__(self) -> str:
+        metric = self.metric
+        fields = self.paths.by_field()
+        size = "" if metric.is_geo else f" in {metric.dimensions} dimensions"
+        parts = [f"metric {metric.name}{size}"]
+        axes = fields.pop("coordinates", ()) if metric.is_geo else ()
+        parts += map("{} from {!r}".format, ("longitude", "latitude"), axes)
+        if self.time_of_day:
+            fields["time"] += (self.time_of_day,)
+        for field, names in fields.items():
+            parts.append(f"{_PLURALS.get(field, field + 's')} from {listed(names)}")
+        if self.is_packed:
+            parts.append(f"the bytes of each point read as {metric.dimensions} float32")
+        return "; ".join(parts if self.has_ids else [*parts, "rows numbered from 1"])
 
 
-def words(name: str) -> list[str]:
-    bare = re.sub(r"[(\[][^(\[]*[)\]]\s*$", "", name)
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare).casefold())
-
-
-def with_word(names: Iterable[str], wanted: Sequence[str]) -> list[str]:
-    """The names that have one of these words, as `pickup_latitude` has `latitude`."""
-    return [name for name in names if not {normalized(name), *words(name)}.isdisjoint(wanted)]
-
-
-def pair_column(name: str, names: Sequence[str]) -> tuple[str, int] | None:
-    """The column and the place in its pairs that a name such as `location.1` stands for."""
-    column, _, place = name.rpartition(".")
-    is_part = place in ("0", "1") and column in names and name not in names
-    return (column, int(place)) if is_part else None
-
-
-def listed(names: Iterable[str]) -> str:
-    shown = [repr(name[:60]) for name in names]
-    more = f" and {len(shown) - _MAX_LISTED} more" if len(shown) > _MAX_LISTED else ""
-    return ", ".join(shown[:_MAX_LISTED]) + more
+SchemaAndBatches = tuple[FileSchema, Iterator[RawColumns]]  # What each format's reader returns.
 
 
 class ColumnHeader:
@@ -102,85 +138,55 @@ class ColumnHeader:
         return [name for name in found if name is not None]
 
 
-_PLURALS = {"deleted": "deletes", "coordinates": "points"}
+# Names of columns.
 
 
-class FileSchema(NamedTuple):
-    metric: Metric
-    paths: Paths
-    time_of_day: str | None = None  # A second column, if `paths.time` holds only the date.
-    has_strict_times: bool = False  # Only ISO 8601 and epochs, as on a topic.
-    is_packed: bool = False  # The points are bytes or base64, which do not state their type.
-
-    @property
-    def has_ids(self) -> bool:
-        """False if rows are to be numbered. A file with no points has nothing to number."""
-        return bool(self.paths.id) or not (self.paths.point or self.paths.coordinates)
-
-    def fields(self, column: Callable[[str], list[Any]]) -> Columns:
-        """All fields but the point, given a function that reads a column by its name."""
-        fields = self.paths.columns(column)
-        if self.time_of_day:
-            pairs = zip(fields["time"], column(self.time_of_day), strict=True)
-            fields["time"] = [f"{day} {at}" if day and at else day or at for day, at in pairs]
-        return fields
-
-    def __str__(self) -> str:
-        metric = self.metric
-        fields = self.paths.by_field()
-        size = "" if metric.is_geo else f" in {metric.dimensions} dimensions"
-        parts = [f"metric {metric.name}{size}"]
-        axes = fields.pop("coordinates", ()) if metric.is_geo else ()
-        parts += map("{} from {!r}".format, ("longitude", "latitude"), axes)
-        if self.time_of_day:
-            fields["time"] += (self.time_of_day,)
-        for field, names in fields.items():
-            parts.append(f"{_PLURALS.get(field, field + 's')} from {listed(names)}")
-        if self.is_packed:
-            parts.append(f"the bytes of each point read as {metric.dimensions} float32")
-        return "; ".join(parts if self.has_ids else [*parts, "rows numbered from 1"])
+def normalized(name: str) -> str:
+    """A name without its case, punctuation and unit: `Latitude (°)` is `latitude`."""
+    return "".join(words(name))
 
 
-SchemaAndBatches = tuple[FileSchema, Iterator[RawColumns]]  # What each format's reader returns.
+def words(name: str) -> list[str]:
+    """The words of a name in lower case, without a unit in brackets at its end."""
+    bare = re.sub(r"[(\[][^(\[]*[)\]]\s*$", "", name)
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare).casefold())
 
 
-def metric_of(settings: Settings, is_geo: bool = False, dimensions: int | None = None) -> Metric:
-    """The metric that is set, or else the one for the points that the file has."""
-    name = settings.metric or ("geo" if is_geo else "euclidean")
-    found = None if name.startswith("geo") else dimensions
-    with as_usage_error():
-        return Metric(name, settings.dimensions or found or 2)
+def _with_word(names: Iterable[str], wanted: Sequence[str]) -> list[str]:
+    """The names that have one of these words, as `pickup_latitude` has `latitude`."""
+    return [name for name in names if not {normalized(name), *words(name)}.isdisjoint(wanted)]
+
+
+def _lon_lat(names: list[str]) -> list[str]:
+    return _with_word(names, _LONGITUDE) + _with_word(names, _LATITUDE)
 
 
 def named_columns(settings: Settings) -> list[str]:
+    """All columns that the settings name."""
     return [*(settings.file.columns or ()), *(at for _, at in settings.mapping().named_fields())]
 
 
-_NAME_THE_POINT = "set point-field, lon-field and lat-field, or columns"
-_NOT_COORDINATES = re.compile(r"|label|class|cluster|target|y|index|unnamed[0-9]+")
-_PLACE_WORDS = ("location", "loc", "position", "coords", "geo", "gps", "lat", "latlon", "latlng")
-_POSITION_WORDS = (*POINT, *GEOMETRY, "location", "position", "coords", "geohash", "h3", "latlon")
-# An object with any other key may be a whole record, whose id and op would not be read.
-_GEOMETRY_KEYS = frozenset(
-    (*LONGITUDE, *LATITUDE, *"xyz", "type", "coordinates", "crs", "bbox", "srid", "wkb")
-)
-# Names that have no break between their words, such as GPSLatitude and INTPTLAT.
-_AXIS_NAMES = (re.compile(r"(?i)longitude|(lon|lng|long)$"), re.compile(r"(?i)latitude|lat$"))
-_WHOLE = re.compile(r"-?\d+")
-_LEAST_EPOCH = 8e8  # Seconds up to 1995.
-_MAX_KEY_COLUMNS = 10  # More columns of whole numbers than this are counts, not keys.
-_POINT_LIKE = re.compile(
-    r"[(\[{][-+\s]*\.?\d+[.,\s]"  # Numbers in brackets,
-    r"|^[\[{]\D*\d+\D+\d"  # several in a list or an object,
-    r"|\.\d+[\s,;|]+[-+]?\d+\.\d"  # decimals in a row,
-    r"|^[\w+/\\]{32,}=*$"  # or a long run of hex or base64.
-)
+def pair_column(name: str, names: Sequence[str]) -> tuple[str, int] | None:
+    """The column and the place in its pairs that a name such as `location.1` stands for."""
+    column, _, place = name.rpartition(".")
+    is_part = place in ("0", "1") and column in names and name not in names
+    return (column, int(place)) if is_part else None
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names for a message: quoted, and cut short if they are long or many."""
+    shown = [repr(name[:60]) for name in names]
+    more = f" and {len(shown) - _MAX_LISTED} more" if len(shown) > _MAX_LISTED else ""
+    return ", ".join(shown[:_MAX_LISTED]) + more
+
+
+# Inference.
 
 
 def infer_schema(
     names: Sequence[str], values: FirstValues, settings: Settings, is_json: bool = False
 ) -> FileSchema:
-    """With `is_json`, `values` also takes dotted paths."""
+    """The schema of a file with these columns. With `is_json`, `values` also takes dotted paths."""
     if not names:
         return FileSchema(metric_of(settings), Paths.none())
     parts = [name for name in named_columns(settings) if pair_column(name, names) and not is_json]
@@ -192,6 +198,7 @@ def infer_schema(
 
 
 def _schema(names: Sequence[str], values: FirstValues, settings: Settings) -> FileSchema:
+    """Find the columns of the other fields first, and then the point among the rest."""
     header = ColumnHeader(names)
     mapping = settings.mapping()
 
@@ -201,7 +208,7 @@ def _schema(names: Sequence[str], values: FirstValues, settings: Settings) -> Fi
             defaults = ()
         return header.resolve(named, setting) if named else header.find(defaults, setting)
 
-    time = column("time", mapping.time_field, *TIME)
+    time = column("time", mapping.time_field, *_TIME)
     time_of_day = None
     has_hours = time and any(":" in str(value)[:3] for value in values(time)[:10])
     if time is None:
@@ -224,6 +231,7 @@ def _schema(names: Sequence[str], values: FirstValues, settings: Settings) -> Fi
     unused = [name for name in names if name not in (*paths.all(), time_of_day)]
     chosen = _point_columns(header, unused, values, settings)
     if not chosen:
+        # A file that is mostly removals needs no points.
         removals = sum(op_of(op) != INSERT for op in values(paths.op)) if paths.op else 0
         if 2 * removals >= max(len(values(name)) for name in names):
             return FileSchema(metric_of(settings), paths, time_of_day)
@@ -259,7 +267,7 @@ def _schema(names: Sequence[str], values: FirstValues, settings: Settings) -> Fi
 def _point_columns(
     header: ColumnHeader, unused: list[str], values: FirstValues, settings: Settings
 ) -> list[str]:
-    """One column of whole points, or one for each coordinate."""
+    """The one column that holds whole points, or else a column for each coordinate."""
     mapping = settings.mapping()
     if settings.file.columns:
         return header.resolve_all(settings.file.columns, "columns")
@@ -268,19 +276,20 @@ def _point_columns(
     if mapping.lon_field and mapping.lat_field:
         return header.resolve_all([mapping.lon_field, mapping.lat_field], "lon-field and lat-field")
 
-    named = [name for name in unused if normalized(name) in POINT + GEOMETRY]
+    named = [name for name in unused if normalized(name) in _POINT + _GEOMETRY]
     readable = [name for name in unused if _holds_points(name, values(name)[:20])]
     whole = [name for name in readable if name in named] or readable
     if "point" in whole and _first_vertices(values("point")[:20], in_degrees=True):
         return ["point"]
+    # Under a metric for vectors or trajectories, a position beside them is not the point.
     run = _numbered_run(unused) if settings.metric == "cosine" else []
     has_vectors = whole or named or (run and _is_numeric(values(run[0])))
     if not (has_vectors and settings.metric in ("cosine", "hausdorff", "geo-hausdorff")):
-        exact = [header.find(LONGITUDE, "lon-field"), header.find(LATITUDE, "lat-field")]
+        exact = [header.find(_LONGITUDE, "lon-field"), header.find(_LATITUDE, "lat-field")]
         if all(exact):
             return list(filter(None, exact))
-        lons = with_word(unused, LONGITUDE)
-        lats = with_word(unused, LATITUDE)
+        lons = _with_word(unused, _LONGITUDE)
+        lats = _with_word(unused, _LATITUDE)
         if lons and lats and lons != lats:
             if len(lons + lats) > 2:
                 raise UsageError(
@@ -316,7 +325,7 @@ def _numeric_columns(
     others = [
         name
         for name in sorted(not_numeric)
-        if with_word([name], _POSITION_WORDS) or any(map(_is_point_like, values(name)[:20]))
+        if _with_word([name], _POSITION_WORDS) or any(map(_is_point_like, values(name)[:20]))
     ]
     for name in others:
         _require_order(name, values(name), settings)
@@ -368,6 +377,42 @@ def _as_ranges(names: Sequence[str], wanted: set[str]) -> str:
     return ",".join(f"{span[0]}-{span[-1]}" for span in spans)
 
 
+def metric_of(settings: Settings, is_geo: bool = False, dimensions: int | None = None) -> Metric:
+    """The metric that is set, or else the one for the points that the file has."""
+    name = settings.metric or ("geo" if is_geo else "euclidean")
+    found = None if name.startswith("geo") else dimensions
+    with as_usage_error():
+        return Metric(name, settings.dimensions or found or 2)
+
+
+def _metric_of_cells(name: str, cells: Sequence[Any], settings: Settings) -> Metric:
+    """The metric for a column of whole points, going by the first that can be read."""
+    is_geo = normalized(name) in _GEOMETRY or name.endswith(".coordinates")
+    if (found := _first_vertices(cells)) is None:
+        if cells and isinstance(cells[0], str) and re.search(r"\s\.\.\.,?\s", cells[0]):
+            raise UsageError(
+                f"the vectors in {name!r} are cut short with '...': save them as lists"
+            )
+        vector = vector_of_base64(cells[0]) if cells and not is_geo else None
+        if cells and isinstance(cells[0], dict) and _GEOMETRY_KEYS.isdisjoint(cells[0]):
+            raise UsageError(f"{name!r} holds objects that are not points: {_NAME_THE_POINT}")
+        return metric_of(settings, is_geo, len(vector) if vector else None)
+    cell, vertices = found
+    is_nested = isinstance(vertices[0], list)
+    is_list = isinstance(cell, list) or str(cell)[:1] == "["
+    if is_nested and (is_list or len(vertices) > 1) and settings.metric is None:
+        raise UsageError(
+            f"{name!r} holds lists of points: if each is a trajectory, "
+            "set metric to geo-hausdorff or hausdorff"
+        )
+    is_planar = isinstance(cell, dict) and "x" in cell and "wkb" not in cell
+    is_geo = name.endswith(".coordinates") or (is_nested and not is_list and not is_planar)
+    return metric_of(settings, is_geo, len(vertices[0] if is_nested else vertices))
+
+
+# Checks that stop at a file which would be misread.
+
+
 def _require_single_values(paths: Paths, axes: list[str], values: FirstValues) -> None:
     """Stop at fields that hold only lists or objects, for which every row would be rejected."""
 
@@ -413,7 +458,7 @@ def _require_order(name: str, cells: Sequence[Any], settings: Settings) -> None:
     is_list = isinstance(cells[0], list) or cells[0][0] in "[{"
     is_named = settings.mapping().point_field or settings.file.columns
     if settings.metric is None:
-        is_doubtful = not is_list or (not is_named and bool(with_word([name], _PLACE_WORDS)))
+        is_doubtful = not is_list or (not is_named and bool(_with_word([name], _PLACE_WORDS)))
     elif settings.metric == "geo":
         is_doubtful = not is_list or bool(re.search("lat(itude)?(lon|lng)", normalized(name)))
     else:
@@ -427,15 +472,15 @@ def _require_order(name: str, cells: Sequence[Any], settings: Settings) -> None:
             )
 
 
+# What a column's first values look like.
+
+
 def _holds_points(name: str, cells: Sequence[Any]) -> bool:
+    """Whether a column's cells are whole points, and not lists of ids or whole records."""
     if words(name)[-1:] == ["ids"] or (found := _first_vertices(cells)) is None:
         return False
     keys = object_in(found[0]) or ()
-    return _GEOMETRY_KEYS.issuperset(keys) or bool(with_word([name], _POSITION_WORDS))
-
-
-def _lon_lat(names: list[str]) -> list[str]:
-    return with_word(names, LONGITUDE) + with_word(names, LATITUDE)
+    return _GEOMETRY_KEYS.issuperset(keys) or bool(_with_word([name], _POSITION_WORDS))
 
 
 def _is_numeric(values: Sequence[Any]) -> bool:
@@ -444,6 +489,7 @@ def _is_numeric(values: Sequence[Any]) -> bool:
 
 
 def _is_point_like(value: Any) -> bool:
+    """Whether a value may be a point in some spelling, even one that is not read."""
     return isinstance(value, bytes) or bool(_POINT_LIKE.search(str(value)[:1000]))
 
 
@@ -457,27 +503,3 @@ def _first_vertices(cells: Sequence[Any], in_degrees: bool = False) -> tuple[Any
                 if first and all(type(number) in (int, float) for number in first):
                     return cell, vertices
     return None
-
-
-def _metric_of_cells(name: str, cells: Sequence[Any], settings: Settings) -> Metric:
-    is_geo = normalized(name) in GEOMETRY or name.endswith(".coordinates")
-    if (found := _first_vertices(cells)) is None:
-        if cells and isinstance(cells[0], str) and re.search(r"\s\.\.\.,?\s", cells[0]):
-            raise UsageError(
-                f"the vectors in {name!r} are cut short with '...': save them as lists"
-            )
-        vector = vector_of_base64(cells[0]) if cells and not is_geo else None
-        if cells and isinstance(cells[0], dict) and _GEOMETRY_KEYS.isdisjoint(cells[0]):
-            raise UsageError(f"{name!r} holds objects that are not points: {_NAME_THE_POINT}")
-        return metric_of(settings, is_geo, len(vector) if vector else None)
-    cell, vertices = found
-    is_nested = isinstance(vertices[0], list)
-    is_list = isinstance(cell, list) or str(cell)[:1] == "["
-    if is_nested and (is_list or len(vertices) > 1) and settings.metric is None:
-        raise UsageError(
-            f"{name!r} holds lists of points: if each is a trajectory, "
-            "set metric to geo-hausdorff or hausdorff"
-        )
-    is_planar = isinstance(cell, dict) and "x" in cell and "wkb" not in cell
-    is_geo = name.endswith(".coordinates") or (is_nested and not is_list and not is_planar)
-    return metric_of(settings, is_geo, len(vertices[0] if is_nested else vertices))

@@ -1,4 +1,4 @@
-"""The bytes of a file or of standard input, without their compression."""
+"""The bytes and the lines of a file or of standard input, and the size of a batch of rows."""
 
 import codecs
 import gzip
@@ -21,6 +21,13 @@ _HEAD_BYTES = 1 << 16
 
 
 class FileSource:
+    """An open input, unpacked if it is gzipped.
+
+    `stream` has all its bytes. `head` has the first of them, so that the format can be told without
+    seeking, which a pipe can't do. Closing `resources` closes all that was opened to read the
+    input.
+    """
+
     def __init__(self, path: str, resources: ExitStack) -> None:
         self.resources = resources
         self.row_count: int | None = None  # Set by the readers of formats that state it.
@@ -35,7 +42,7 @@ class FileSource:
             self._path = None
 
     def transcode(self, encoding: str) -> None:
-        """From here on, `head` and `stream` are UTF-8 with no byte-order mark."""
+        """Make `head` and `stream` UTF-8, with no byte-order mark."""
         stream = pa.transcoding_input_stream(pa.PythonFile(self.stream, "r"), encoding, "utf-8")
         self._peek(stream, codecs.BOM_UTF8)
 
@@ -64,6 +71,7 @@ class FileSource:
         return self._path
 
     def _peek(self, stream: Any, skipped: bytes = b"") -> None:
+        """Make `stream` the one that is read, past any `skipped` bytes at its start."""
         # One read fills the buffer even from a pipe, since `stream` waits for all that is asked.
         self.stream = io.BufferedReader(stream, _HEAD_BYTES)
         if self.stream.peek().startswith(skipped):

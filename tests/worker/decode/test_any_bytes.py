@@ -140,14 +140,14 @@ def test_each_record_is_a_valid_event_or_a_reject_that_leaves_no_mark(settings, 
 def test_the_fast_paths_agree_with_reading_value_by_value(settings, seed, monkeypatch):
     values, keys = any_batch(seed, settings.get("metric", GEO))
     monkeypatch.setattr(columns, "MIN_CHUNK", 1)
-    monkeypatch.setattr(batches, "_MAX_SHAPES", 30)
-    monkeypatch.setattr(batches, "_SAMPLES", 30)
-    monkeypatch.setattr(batches, "_CHUNK", 100)
-    monkeypatch.setattr(batches, "_MIN_SAMPLE_STEP", 1)
+    monkeypatch.setattr(batches, "MAX_SHAPES", 30)
+    monkeypatch.setattr(batches, "SAMPLES", 30)
+    monkeypatch.setattr(batches, "CHUNK", 100)
+    monkeypatch.setattr(batches, "MIN_SAMPLE_STEP", 1)
     quickly = decode_all(values, keys, **settings)
-    monkeypatch.setattr(columns.Conversion, "_at_once", lambda *_: None)
+    monkeypatch.setattr(columns.Conversion, "whole", lambda *_: None)
     monkeypatch.setattr(columns, "MIN_CHUNK", len(values))
-    monkeypatch.setattr(batches.BatchReader, "_next_decoder", lambda *_: None)
+    monkeypatch.setattr(batches, "ShapeDecoder", lambda *_: None)
     assert quickly == decode_all(values, keys, **settings)
 
 
@@ -173,14 +173,14 @@ def test_one_bad_record_in_ten_thousand_costs_only_itself(flaw, monkeypatch):
     slow_records = []
     slow_values = []
     read = batches.DocumentReader.read
-    convert = columns.Conversion._one_by_one
+    single = columns.Conversion.single
     monkeypatch.setattr(
         batches.DocumentReader, "read", lambda *given: slow_records.append(given[1]) or read(*given)
     )
     monkeypatch.setattr(
         columns.Conversion,
-        "_one_by_one",
-        lambda *given: slow_values.extend(given[1]) or convert(*given),
+        "single",
+        lambda conversion, value: slow_values.append(value) or single.__get__(conversion)(value),
     )
     assert decode_all(values) == expected
     assert slow_records in ([], [flaw])

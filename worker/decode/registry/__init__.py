@@ -14,10 +14,10 @@ from worker.decode.documents import frame_of
 from worker.decode.reasons import DecodeError
 from worker.errors import ShoalError, UsageError
 
-TIMEOUT_S = 2.0
-FIRST_RETRY_S = 0.25
-LAST_RETRY_S = 5.0
-UNKNOWN_FOR_S = 60.0  # How long an unknown id is not asked for again.
+_TIMEOUT_S = 2.0
+_FIRST_RETRY_S = 0.25
+_LAST_RETRY_S = 5.0
+_UNKNOWN_FOR_S = 60.0  # How long an unknown id is not asked for again.
 _NOT_FOUND = (40401, 40402, 40403)  # A subject, a version, a schema.
 _REFUSED = (401, 403)
 _NUMERIC_PROPERTIES = ("timeout", "cache.capacity", "cache.latest.ttl.sec")
@@ -47,7 +47,10 @@ class RegistryUnavailable(ShoalError):
 
 
 class Registry:
-    """`unframe` never blocks: it notes the schemas that it lacks, for `fetch_missing` to fetch."""
+    """A Schema Registry's client, with a reader for each schema that has been fetched.
+
+    `unframe` never blocks: it notes the schemas that it lacks, for `fetch_missing` to fetch.
+    """
 
     def __init__(self, config: dict[str, str], blocking: bool = False) -> None:
         try:
@@ -57,7 +60,7 @@ class Registry:
         except ImportError:
             raise UsageError("a registry needs an extra: pip install 'shoal[registry]'") from None
         self._refusal = schema_registry.SchemaRegistryError
-        properties: dict[str, Any] = {"timeout": TIMEOUT_S, **config, "max.retries": 0}
+        properties: dict[str, Any] = {"timeout": _TIMEOUT_S, **config, "max.retries": 0}
         try:
             for name in properties.keys() & _NUMERIC_PROPERTIES:
                 properties[name] = float(properties[name])
@@ -77,7 +80,7 @@ class Registry:
         self._lookup: threading.Thread | None = None
         self._failure: str | None = None
         self._retry_at = 0.0
-        self._retry_after_s = FIRST_RETRY_S
+        self._retry_after_s = _FIRST_RETRY_S
 
     def unframe(self, subject: Subject, data: bytes) -> Any:
         """The document in a framed key or value. Call `fetch_missing` before trusting an error."""
@@ -123,6 +126,7 @@ class Registry:
         return RegistryUnavailable(self._failure or "a schema is being fetched")
 
     def _look_up(self, schema_ids: Collection[_SchemaId]) -> None:
+        """Fetch schemas. After a failure, note its cause and when to try again."""
         try:
             self._fetch_all(schema_ids)
         except self._refusal as error:
@@ -131,11 +135,11 @@ class Registry:
             failure = f"the Schema Registry gives no usable answer ({type(error).__name__})"
         else:
             self._failure = None
-            self._retry_after_s = FIRST_RETRY_S
+            self._retry_after_s = _FIRST_RETRY_S
             return
         self._failure = failure
         self._retry_at = time.monotonic() + self._retry_after_s
-        self._retry_after_s = min(2 * self._retry_after_s, LAST_RETRY_S)
+        self._retry_after_s = min(2 * self._retry_after_s, _LAST_RETRY_S)
         if not self._blocking:
             logs.warn("waiting for the Schema Registry", cause=failure)
 
@@ -153,10 +157,10 @@ class Registry:
             if error:
                 is_unknown = error.error_code in _NOT_FOUND
                 reason = reasons.UNKNOWN_SCHEMA if is_unknown else reasons.FORBIDDEN_SCHEMA
-                self._unknown[id_] = (now + UNKNOWN_FOR_S, reason)
+                self._unknown[id_] = (now + _UNKNOWN_FOR_S, reason)
 
     def _fetch(self, schema_id: _SchemaId) -> Any:
-        """Returns the registry's error if it does not know the id or refuses it."""
+        """Keep a schema's reader, or return the registry's error if it lacks or refuses the id."""
         frame, subject = schema_id
         is_guid = frame[0] == 1
         # The schema may be registered under a subject of another name. A GUID needs none.
@@ -173,6 +177,7 @@ class Registry:
         return refusal
 
     def _can_read_a_schema(self) -> bool:
+        """Whether the credentials let any schema be read."""
         frame, name = self._last_read
         with suppress(self._refusal):
             return self._schema(frame, name).schema_str is not None

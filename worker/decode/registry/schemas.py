@@ -1,4 +1,7 @@
-"""Turns a schema into a function from a payload to a dict. Needs the extra."""
+"""Turns an Avro, Protobuf or JSON schema into a function from a payload to a dict.
+
+It imports the libraries of the `registry` extra, and so is loaded only when a registry is set.
+"""
 
 import base64
 import functools
@@ -20,7 +23,7 @@ from worker.decode.documents import parse
 from worker.decode.reasons import DecodeError
 
 Reader = Callable[[bytes], Any]
-Definitions = list[tuple[str, str]]  # Names and texts. The last is the record's own schema.
+_Definitions = list[tuple[str, str]]  # Names and texts. The last is the record's own schema.
 
 _TAGS = "confluent:tags"
 _ENVELOPES = ("after", "before", "payload", "properties")  # Their fields count as the record's.
@@ -28,6 +31,8 @@ _MAX_DEPTH = 8  # A schema may refer to itself.
 
 
 class _Field(NamedTuple):
+    """A field of a schema in any of the formats, as far as rules that encrypt refer to it."""
+
     name: str | None  # None stands for any key of a map.
     full_name: str  # By which the schema's metadata tags it.
     tags: Iterable[str]
@@ -35,7 +40,11 @@ class _Field(NamedTuple):
 
 
 class Encryption:
-    """A schema's rules that encrypt, held against the paths that are read. None reads all."""
+    """A schema's rules that encrypt, held against the paths that are read.
+
+    Shoal does not decrypt, so it refuses a schema rather than take ciphertext for an id. Without
+    `paths`, all fields count as read.
+    """
 
     def __init__(self, schema: Any, paths: Iterable[str] | None) -> None:
         rule_set = schema.rule_set
@@ -79,7 +88,7 @@ def _field_names(path: str) -> tuple[str, ...]:
 
 
 def _reporting_errors(build: Callable[..., Reader]) -> Callable[..., Reader]:
-    """None of the libraries has one class for its errors."""
+    """Make a reader raise only DecodeError, since no library here has one class for its errors."""
 
     def build_safely(*arguments: Any) -> Reader:
         try:
@@ -107,7 +116,7 @@ def _refuse(reason: str, payload: bytes) -> Any:
 
 
 @_reporting_errors
-def json_reader(definitions: Definitions, encryption: Encryption) -> Reader:
+def json_reader(definitions: _Definitions, encryption: Encryption) -> Reader:
     if definitions:
         draft = referencing.jsonschema.DRAFT7
         resources = [
@@ -134,7 +143,7 @@ def _json_fields(schema: Any, resolver: Any, path: str) -> Iterator[_Field]:
 
 
 @_reporting_errors
-def avro_reader(definitions: Definitions, encryption: Encryption, is_key: bool) -> Reader:
+def avro_reader(definitions: _Definitions, encryption: Encryption, is_key: bool) -> Reader:
     named: dict[str, Any] = {}
     for _, text in definitions:
         schema = fastavro.parse_schema(orjson.loads(text), named)
@@ -177,7 +186,7 @@ def _avro_fields(schema: Any, named: dict[str, Any]) -> Iterator[_Field]:
 
 
 @_reporting_errors
-def protobuf_reader(definitions: Definitions, encryption: Encryption) -> Reader:
+def protobuf_reader(definitions: _Definitions, encryption: Encryption) -> Reader:
     pool = descriptor_pool.DescriptorPool()
     for name, text in definitions:
         file = descriptor_pb2.FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
