@@ -1,4 +1,4 @@
-"""DenStream (Cao, Ester, Qian and Zhou, SDM 2006), with shards and exact removal."""
+"""DenStream, with shards and exact removal. `estimator.py` explains the method."""
 
 from algorithms.denstream.density import Density, DenStreamSummary
 from algorithms.denstream.estimator import DenStream

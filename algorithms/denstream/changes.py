@@ -21,6 +21,8 @@ _MOST_OTHERS = 10_000  # A larger merge or split is told in several changes, so 
 
 
 class Change(NamedTuple):
+    """One thing that happened to a hotspot, as `NAME.changes` tells it."""
+
     change: str  # appeared, merged, split or ended
     label: int
     others: list[int]  # The labels that merged into `label`, or that split off it.
@@ -45,6 +47,8 @@ class Track(NamedTuple):
 
 @dataclass(frozen=True)
 class History:
+    """The tracks of one answer, and its event time. This is a stored format."""
+
     tracks: dict[int, Track] = field(default_factory=dict)  # By label.
     clock_us: int = 0
 
@@ -60,9 +64,9 @@ class History:
 
 
 class ChangeTracker:
-    """One step, from the history of the last answer to that of a new one.
+    """Finds the changes between two answers, and the history that the next answer needs.
 
-    `clock_us` is the event time, and `now_us` the wall clock.
+    Each tracker takes one such step. `clock_us` is the event time, and `now_us` the wall clock.
     """
 
     def __init__(self, density: Density, last: History | None, clock_us: int, now_us: int) -> None:
@@ -77,12 +81,13 @@ class ChangeTracker:
         self._tracks: dict[int, Track] = {}
         self._weights: dict[int, float] = {}
         self._regrouped: set[int] = set()  # Hotspots that have gained or lost another's points.
+        # The changes found so far: the `others` of each, by its kind and label.
         self._others: dict[tuple[str, int], list[int]] = {}
 
     def follow(
         self, weights: dict[int, float], overlaps: Overlaps, is_rebuilt: bool
     ) -> tuple[History, list[Change]]:
-        """`weights` has each cluster's by its label, in the order of the clusters.
+        """Take the step. `weights` has each hotspot's by label, in the order of the clusters.
 
         After a rebuild, a difference from the last weights does not count as growth.
         """
@@ -126,9 +131,12 @@ class ChangeTracker:
                 self._remove(label, targets[label], is_rebuilt)
 
     def _add(self, label: int, sources: dict[int, float]) -> None:
-        """`sources` has the weight that the hotspot took from each of those that are still here."""
+        """Report a new label as split off another, or as appeared.
+
+        `sources` has the weight that its hotspot took from each of those that are still here.
+        """
         weight = self._weights[label]
-        (parent, taken) = _heaviest(sources)
+        parent, taken = _heaviest(sources)
         if taken >= min(weight / 2, self._min_weight):
             self._tracks[label] = self._tracks[parent]
             self._mark_unstable(label, parent)
@@ -140,7 +148,10 @@ class ChangeTracker:
             self._others["appeared", label] = []
 
     def _remove(self, label: int, targets: dict[int, float], is_rebuilt: bool) -> None:
-        """`targets` has the weight that is left of the hotspot: in each other one, and in noise."""
+        """Hold a lost label, or report it as merged or ended.
+
+        `targets` has the weight that is left of its hotspot: in each other one, and in noise.
+        """
         track = self._last.tracks[label]
         left = sum(targets.values())
         if left < self._min_weight / 2:
@@ -152,7 +163,10 @@ class ChangeTracker:
         if track.held_until_us is not None:
             is_held = self._now_us < track.held_until_us
         else:
-            is_held = inside == NO_LABEL or self._are_unstable(track, self._tracks[inside])
+            # The loss may be flicker if the points became noise, or both have lately regrouped.
+            is_held = inside == NO_LABEL or self._now_us < min(
+                track.unstable_until_us, self._tracks[inside].unstable_until_us
+            )
             track = track._replace(held_until_us=self._hold_until_us, is_held_by_rebuild=is_rebuilt)
         if is_held:
             self._tracks[label] = track._replace(inside=inside)
@@ -174,9 +188,6 @@ class ChangeTracker:
         for label in labels:
             track = self._tracks[label]
             self._tracks[label] = track._replace(unstable_until_us=self._hold_until_us)
-
-    def _are_unstable(self, *tracks: Track) -> bool:
-        return all(self._now_us < track.unstable_until_us for track in tracks)
 
     def _aged(self, is_rebuilt: bool) -> dict[int, Track]:
         """The tracks with their new weights. A change is spread evenly over the time passed."""

@@ -1,4 +1,6 @@
-"""DenStream's settings."""
+"""DenStream's settings, the limits that follow from them, and the forms that micro-clusters take
+between a shard and the merge.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,34 +14,20 @@ JOIN_RADII = 2.0  # No point joins a micro-cluster whose centre is more radii aw
 SLACK = 1e-9  # Thresholds give way by this share, so that rounding does not decide a tie.
 MIN_RADIUS = 1e-100
 MAX_RADIUS = 1e100
-MIN_HALF_LIFE_S = 1e-3
+_MIN_HALF_LIFE_S = 1e-3
 MAX_HALF_LIFE_S = 100 * 366 * 86_400
-MAX_REACH = 10
+_MAX_REACH = 10
 SHORT_REACH = 1.5  # Beyond three dimensions, the usual reach often links distinct groups.
-AVERAGE_LINKAGE_DIMENSIONS = 32
-
-
-def uses_average_linkage(metric: Metric) -> bool:
-    """Whether joins are decided by the mean square distance to a micro-cluster's members.
-
-    In many dimensions, a group's points all lie about one radius from its centre, and unrelated
-    points not much further. The radius test alone would let those in.
-    """
-    return metric.width >= AVERAGE_LINKAGE_DIMENSIONS
-
-
-def join_distance(metric: Metric, radius: float, shards: int = 1) -> float:
-    """The longest distance of a join, in vector space, for a `radius` in vector space."""
-    if not uses_average_linkage(metric):
-        return JOIN_RADII * radius
-    # The members of a micro-cluster of radius r are a root-mean-square √2 r from each other.
-    # One of many shards leaves close calls to the merge, which sees more and cannot undo a join.
-    return math.sqrt(2) * radius * (1 if shards == 1 else 0.9)
+_AVERAGE_LINKAGE_DIMENSIONS = 32
 
 
 @dataclass(frozen=True)
 class Density:
-    """The paper's ε (in the metric's units), 1/λ, μ and β, and how many radii a link may span."""
+    """The settings that say what counts as dense.
+
+    `radius` is the paper's ε in the metric's units, `half_life_s` is 1/λ, `min_weight` is μ and
+    `beta` is β. `reach` is how many radii a link between micro-clusters may span.
+    """
 
     radius: float
     half_life_s: float | None
@@ -51,7 +39,7 @@ class Density:
         if not MIN_RADIUS <= self.radius <= MAX_RADIUS:
             raise ValueError(f"radius must be above 0 (from {MIN_RADIUS:g} to {MAX_RADIUS:g})")
         if self.half_life_s is not None and not (
-            MIN_HALF_LIFE_S <= self.half_life_s <= MAX_HALF_LIFE_S
+            _MIN_HALF_LIFE_S <= self.half_life_s <= MAX_HALF_LIFE_S
         ):
             raise ValueError("half-life must be from 1 ms to 100 years, or none")
         if not 0 < self.min_weight < math.inf:
@@ -60,8 +48,8 @@ class Density:
             raise ValueError("beta must be above 0 and at most 1")
         if self.half_life_s is not None and self.potential_weight <= 1 + SLACK:
             raise ValueError("with a half-life, min-weight × beta must be above 1: raise either")
-        if not 0 < self.reach <= MAX_REACH:
-            raise ValueError(f"reach must be above 0 and at most {MAX_REACH}")
+        if not 0 < self.reach <= _MAX_REACH:
+            raise ValueError(f"reach must be above 0 and at most {_MAX_REACH}")
 
     @property
     def potential_weight(self) -> float:
@@ -70,7 +58,7 @@ class Density:
 
     @property
     def half_life_us(self) -> int:
-        """0 if nothing fades."""
+        """The half-life in microseconds, or 0 if nothing fades."""
         return round((self.half_life_s or 0) * 1e6)
 
     @property
@@ -81,7 +69,15 @@ class Density:
         return max(1, round(-self.half_life_us * math.log2(1 - 1 / self.potential_weight)))
 
 
-# A shard's DenStream summary, and the limits on the number of micro-clusters.
+class MicroClusters(NamedTuple):
+    """Some micro-clusters as columns: their means and variances in vector space, and weights."""
+
+    centers: Array
+    variances: Array
+    weights: Array
+
+    def take(self, rows: Array) -> "MicroClusters":
+        return MicroClusters(*(column.take(rows, axis=0) for column in self))
 
 
 @dataclass(frozen=True)
@@ -96,19 +92,26 @@ class DenStreamSummary:
     omitted: int  # How many lighter ones did not fit.
 
 
-class MicroClusters(NamedTuple):
-    """Means and variances in vector space, and weights."""
+def uses_average_linkage(metric: Metric) -> bool:
+    """Whether joins are decided by the mean square distance to a micro-cluster's members.
 
-    centers: Array
-    variances: Array
-    weights: Array
+    In many dimensions, a group's points all lie about one radius from its centre, and unrelated
+    points not much further. The radius test alone would let those in.
+    """
+    return metric.width >= _AVERAGE_LINKAGE_DIMENSIONS
 
-    def take(self, rows: Array) -> "MicroClusters":
-        return MicroClusters(*(column.take(rows, axis=0) for column in self))
+
+def join_distance(metric: Metric, radius: float, shards: int = 1) -> float:
+    """The longest distance of a join, in vector space, for a `radius` in vector space."""
+    if not uses_average_linkage(metric):
+        return JOIN_RADII * radius
+    # The members of a micro-cluster of radius r are a root-mean-square √2 r from each other.
+    # One of many shards leaves close calls to the merge, which sees more and cannot undo a join.
+    return math.sqrt(2) * radius * (1 if shards == 1 else 0.9)
 
 
 def max_micro_clusters(metric: Metric) -> int:
-    """The most that a shard keeps. Above three dimensions an insert may scan them all."""
+    """How many micro-clusters a shard keeps. Above three dimensions an insert may scan them all."""
     return 2**27 if metric.width <= AXES else max(2048, 2**17 // metric.width)
 
 

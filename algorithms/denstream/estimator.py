@@ -1,14 +1,44 @@
-"""DenStream for use in one process."""
+"""DenStream: density-based clusters of a stream that fades, and from which points can be deleted.
+
+The method is that of Cao, Ester, Qian and Zhou, "Density-Based Clustering over an Evolving Data
+Stream with Noise" (SDM 2006). docs/denstream.md lists where Shoal departs from it, and why.
+
+A point's weight starts at 1 and halves with each half-life. A *micro-cluster* is a small set of
+nearby points, of which only three sums are kept: Σw, Σwx and Σw|x|². They give its weight, its
+centre and its root-mean-square radius. It is *potential* once it has weighed more than βμ, and an
+*outlier* until then.
+
+The online phase (`online.py`, run by `shard.py`) follows each update:
+
+1. A point joins the nearest potential micro-cluster if the radius then stays within ε. Failing that
+   it tries the nearest outlier one, and failing that it starts its own. `grid.py` finds the
+   nearest. From 32 dimensions on, the test is the mean square distance to the members instead.
+2. A deleted point is subtracted from its micro-cluster's sums, which are exact.
+3. Once in each pruning period, micro-clusters that have faded too far are dropped: a potential one
+   under βμ, and an outlier under a limit that grows with its age. Their points become noise.
+
+The offline phase (`offline.py`, run by `merge.py`) makes an answer, and changes no micro-cluster:
+
+4. Each shard sends its heavier micro-clusters. Those that stand for one place are fused.
+5. A micro-cluster is a *core* if it weighs μ together with its neighbours within the reach. Two
+   cores within reach are linked if the place midway between them is as dense. Linked cores make a
+   *hotspot*, which the other potential micro-clusters within reach join as borders.
+6. Each hotspot takes the label of the last answer's hotspot that it shares most weight with. In the
+   worker, `changes.py` then tells what has appeared, merged, split or ended.
+
+This file runs both phases on one shard, in one process.
+"""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from algorithms.core.arrays import Array, Ragged, grown
-from algorithms.core.compiled import loop
+from algorithms.core.compiled import kernel, loop
 from algorithms.core.labels import NO_LABEL
+from algorithms.core.lists import END, Lists, link, unlink
 from algorithms.core.metric import Metric
 from algorithms.core.table import PointTable
 from algorithms.denstream.density import Density, max_micro_clusters
@@ -25,14 +55,193 @@ from algorithms.denstream.online import MicroClusterPool, row_of
 from algorithms.denstream.shard import DenStreamShard, DenStreamState
 from algorithms.estimator import Estimator, Id, ordered_ids
 
-# A caller's times as microseconds.
-
-
 _MAX_SECONDS = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
 
 
-def checked_times_us(times: Any, count: int) -> Array:
-    """From seconds, durations or dates: one for each point, or one for all. No zone means UTC."""
+class DenStream(Estimator[DenStreamAnswer]):
+    """Hotspots of any shape among points that fade, with the rest as noise.
+
+    Parameters:
+        radius: ε, the greatest root-mean-square radius of a micro-cluster, in the metric's units.
+        half_life: The seconds in which a point's weight halves. None turns fading off.
+        min_weight: μ, the weight that makes a core. No hotspot is lighter.
+        metric: "euclidean", "geo" or "cosine".
+        beta: β. A micro-cluster under β × μ is an outlier.
+        reach: How many radii apart micro-clusters may link.
+
+    >>> model = DenStream(radius=1, min_weight=3)
+    >>> model.insert(["a", "b", "c", "far"], [[0, 0], [0.5, 0], [1, 0], [9, 9]])
+    >>> [(hotspot.label, hotspot.weight) for hotspot in model.clusters()]
+    [(0, 3.0)]
+    >>> model.cluster_of("far")
+    -1
+    >>> model.delete(["a"])
+    >>> model.clusters()
+    []
+    """
+
+    _shard: "_SingleShard"
+
+    def __init__(
+        self,
+        radius: float,
+        half_life: float | None = None,
+        min_weight: float = Density.min_weight,
+        metric: str = "euclidean",
+        *,
+        beta: float = Density.beta,
+        reach: float = Density.reach,
+    ) -> None:
+        self.radius = radius
+        self.half_life = half_life
+        self.min_weight = min_weight
+        self.metric = metric
+        self.beta = beta
+        self.reach = reach
+        self.density = Density(radius, half_life, min_weight, beta, reach)
+        super().__init__()
+
+    def insert(self, ids: Iterable[Id], points: Any, times: Any = None) -> None:
+        """Add points in order, or replace those whose ids are live. A ValueError changes nothing.
+
+        `times` are seconds or dates: one for each point, or one for all.
+        """
+        names = ordered_ids(ids)
+        if times is None and self.half_life is not None and names.size:
+            raise ValueError("with a half-life, points need times")
+        self._insert(names, points, 0 if times is None else _checked_times_us(times, names.size))
+
+    def clusters(self) -> list[Hotspot]:
+        """The hotspots as of the newest time, heaviest first."""
+        return list(self._answer().clusters)
+
+    def members(self, label: int) -> list[str]:
+        """The ids in a hotspot, in no set order. Raises KeyError if no hotspot has the label."""
+        return self._table.ids(self._shard.members(label, self._answer())).texts()
+
+    def _start_model(self) -> None:
+        self._shard = _SingleShard(self._table, self.density)
+        self._memory = DenStreamLabels()
+
+    def _solve(self) -> DenStreamAnswer:
+        summaries = [self._shard.summarize()]
+        metric = self._table.metric
+        answer = merge_denstream(summaries, metric, self.density, self._memory, self._shard.work)
+        self._memory = answer.memory
+        return answer
+
+    def _labels(self, slots: Array) -> Array:
+        return self._shard.labels(slots, self._answer())
+
+    def _predict(self, metric: Metric, points: Ragged) -> Array:
+        hotspots = self._answer().clusters
+        if not hotspots:
+            return np.full(points.size, NO_LABEL)
+        runs = [hotspot.micro_centers for hotspot in hotspots]
+        labels = np.repeat([hotspot.label for hotspot in hotspots], list(map(len, runs)))
+        centers = Ragged.of_rows(np.concatenate(runs))
+        return predict_denstream(centers, labels, metric, self.radius, points)[0]
+
+    def _dump(self, slots: Array) -> tuple[DenStreamState, Array, DenStreamLabels]:
+        # The last answer's positions are left out: they may be those of points deleted since.
+        last = self._memory
+        memory = DenStreamLabels(last.next_label, last.labels, last.sizes, last.parts)
+        return self._shard.dump(), self._shard.memberships(slots), memory
+
+    def _restore(self, slots: Array, dumped: tuple[DenStreamState, Array, DenStreamLabels]) -> None:
+        state, memberships, self._memory = dumped
+        self._shard.restore(state)
+        self._shard.adopt(slots, memberships)
+
+
+class _SingleShard(DenStreamShard):
+    """A shard that sees the whole stream. Its summary is never cut, and it can list members."""
+
+    def __init__(self, table: PointTable, density: Density) -> None:
+        super().__init__(table, density, shards=1)
+        self._max_summarized = max_micro_clusters(table.metric)
+        # The slots of each row, so that listing them takes no pass over all points.
+        self._members = Lists.empty(0, 0)
+        self._listed_in = np.zeros(0, np.int32)  # By slot: the row that lists it, or NONE.
+        self._labelled: tuple[Array, dict[int, Array]] | None = None
+
+    def apply(self, journal: Array) -> None:
+        super().apply(journal)
+        self._index(journal)
+
+    def adopt(self, slots: Array, memberships: Array) -> None:
+        super().adopt(slots, memberships)
+        self._index(slots)
+
+    def labels(self, slots: Array, answer: DenStreamAnswer) -> Array:
+        label_of_row, _ = self._labelled_rows(answer)
+        return label_of_row[self._rows(slots)]
+
+    def members(self, label: int, answer: DenStreamAnswer) -> Array:
+        _, rows_of_label = self._labelled_rows(answer)
+        return _listed(self._members, rows_of_label[label])
+
+    def _index(self, journal: Array) -> None:
+        self._members = self._members.with_capacity(len(self.pool.rows), self._table.capacity)
+        self._listed_in = grown(self._listed_in, self._table.capacity)
+        _update_members(self._members, self._listed_in, self.pool, self._handles, journal)
+        self._labelled = None
+
+    def _labelled_rows(self, answer: DenStreamAnswer) -> tuple[Array, dict[int, Array]]:
+        """The label of each row, with a last entry for NONE, and the rows of each label.
+
+        They are cached until the next update.
+        """
+        if self._labelled is None:
+            used = self.pool.used_rows
+            members = self._members_of_rows(used)
+            of_row = np.full(len(self.pool.rows) + 1, NO_LABEL)
+            of_row[used] = label_members(answer, self._table.metric, self._density, 0, members)
+            rows = np.flatnonzero(of_row != NO_LABEL)
+            rows = rows[np.argsort(of_row[rows])]
+            labels, starts = np.unique(of_row[rows], return_index=True)
+            runs = np.split(rows, starts)[1:]
+            self._labelled = of_row, dict(zip(labels.tolist(), runs, strict=True))
+        return self._labelled
+
+
+@loop
+def _update_members(
+    members: Lists, listed_in: Array, pool: MicroClusterPool, handles: Array, journal: Array
+) -> None:
+    """Apply a batch that was just applied to the pool."""
+    for entry in journal:
+        if entry < 0:
+            if listed_in[~entry] != NONE:
+                unlink(members, listed_in[~entry], ~entry)
+            continue
+        row = row_of(pool, handles[entry])
+        listed_in[entry] = row
+        if row == NONE:
+            continue
+        # A row that is used again may still list the members of a dropped micro-cluster.
+        while members.first[row] != END and handles[members.first[row]] != handles[entry]:
+            listed_in[members.first[row]] = NONE
+            unlink(members, row, members.first[row])
+        link(members, row, entry)
+
+
+@kernel
+def _listed(members: Lists, rows: Array) -> Array:
+    slots = []
+    for row in rows:
+        slot = members.first[row]
+        while slot != END:
+            slots.append(slot)
+            slot = members.following[slot]
+    return np.array(slots)
+
+
+def _checked_times_us(times: Any, count: int) -> Array:
+    """A caller's times in microseconds: one for each point, or one for all.
+
+    They may be seconds, durations or dates. A date without a zone is in UTC.
+    """
     try:
         seconds = _seconds(times)
     except (TypeError, ValueError, OverflowError):
@@ -68,202 +277,3 @@ def _seconds_of_object(time: Any) -> float:
     if isinstance(time, str | bytes | bool | np.timedelta64):  # `float` takes these too.
         raise TypeError
     return float(time)
-
-
-# The members of each micro-cluster, so that listing them takes no pass over all points.
-
-
-class MemberIndex(NamedTuple):
-    """A doubly linked list of slots for each row. A dropped micro-cluster's list is abandoned."""
-
-    firsts: Array  # By row.
-    handles: Array  # By row: the handle of the micro-cluster that the list belongs to.
-    nexts: Array  # By slot.
-    previous: Array  # By slot: the one before it, or `~row` if it is first, or itself if unlisted.
-
-    @classmethod
-    def empty(cls) -> "MemberIndex":
-        return cls(*(np.zeros(0, kind) for kind in (np.int32, np.int64, np.int32, np.int32)))
-
-    def with_capacity(self, rows: int, slots: int) -> "MemberIndex":
-        return MemberIndex(*map(grown, self, (rows, rows, slots, slots)))
-
-    def members(self, rows: Array) -> Array:
-        slots = np.empty(_list(self, rows, self.nexts[:0]), np.int32)
-        _list(self, rows, slots)
-        return slots
-
-
-@loop
-def index_members(
-    index: MemberIndex, pool: MicroClusterPool, handles: Array, journal: Array
-) -> None:
-    """Apply a batch that was just applied to the pool."""
-    for entry in journal:
-        if entry < 0:
-            before = index.previous[~entry]
-            after = index.nexts[~entry]
-            if after != NONE:
-                index.previous[after] = before
-            if before >= 0:
-                index.nexts[before] = after
-            elif index.firsts[~before] == ~entry:
-                index.firsts[~before] = after
-            continue
-        row = row_of(pool, handles[entry])
-        index.previous[entry] = entry
-        index.nexts[entry] = NONE
-        if row != NONE:
-            after = index.firsts[row] if index.handles[row] == handles[entry] else NONE
-            if after != NONE:
-                index.previous[after] = entry
-            index.previous[entry] = ~row
-            index.nexts[entry] = after
-            index.firsts[row] = entry
-            index.handles[row] = handles[entry]
-
-
-@loop
-def _list(index: MemberIndex, rows: Array, slots: Array) -> int:
-    """Count the members of the rows, and write as many of them as fit to `slots`."""
-    count = 0
-    for row in rows:
-        slot = index.firsts[row]
-        while slot != NONE:
-            if count < len(slots):
-                slots[count] = slot
-            count += 1
-            slot = index.nexts[slot]
-    return count
-
-
-_Dumped = tuple[DenStreamState, Array, DenStreamLabels]
-
-
-class DenStream(Estimator[DenStreamAnswer]):
-    """Density-based clusters of a stream that fades, and from which any point can be deleted.
-
-    Cao, Ester, Qian and Zhou, "Density-Based Clustering over an Evolving Data Stream with Noise",
-    SDM 2006. `half_life` is in seconds, and None turns fading off.
-    """
-
-    _shard: "_SingleShard"
-
-    def __init__(
-        self,
-        radius: float,
-        half_life: float | None = None,
-        min_weight: float = Density.min_weight,
-        metric: str = "euclidean",
-        *,
-        beta: float = Density.beta,
-        reach: float = Density.reach,
-    ) -> None:
-        self.radius = radius
-        self.half_life = half_life
-        self.min_weight = min_weight
-        self.metric = metric
-        self.beta = beta
-        self.reach = reach
-        self.density = Density(radius, half_life, min_weight, beta, reach)
-        super().__init__()
-
-    def insert(self, ids: Iterable[Id], points: Any, times: Any = None) -> None:
-        """Add points in order, or replace those whose ids are live. A ValueError changes nothing.
-
-        `times` are seconds or dates: one for each point, or one for all.
-        """
-        names = ordered_ids(ids)
-        if times is None and self.half_life is not None and names.size:
-            raise ValueError("with a half-life, points need times")
-        self._insert(names, points, 0 if times is None else checked_times_us(times, names.size))
-
-    def clusters(self) -> list[Hotspot]:
-        """The hotspots as of the newest time, heaviest first."""
-        return list(self._answer().clusters)
-
-    def members(self, label: int) -> list[str]:
-        """The ids in a hotspot, in no set order. Raises KeyError if no hotspot has the label."""
-        return self._table.ids(self._shard.members(label, self._answer())).texts()
-
-    def _start_model(self) -> None:
-        self._shard = _SingleShard(self._table, self.density)
-        self._memory = DenStreamLabels()
-
-    def _solve(self) -> DenStreamAnswer:
-        summaries = [self._shard.summarize()]
-        metric = self._table.metric
-        answer = merge_denstream(summaries, metric, self.density, self._memory, self._shard.work)
-        self._memory = answer.memory
-        return answer
-
-    def _labels(self, slots: Array) -> Array:
-        return self._shard.labels(slots, self._answer())
-
-    def _predict(self, metric: Metric, points: Ragged) -> Array:
-        hotspots = self._answer().clusters
-        if not hotspots:
-            return np.full(points.size, NO_LABEL)
-        runs = [hotspot.micro_centers for hotspot in hotspots]
-        labels = np.repeat([hotspot.label for hotspot in hotspots], list(map(len, runs)))
-        centers = Ragged.of_rows(np.concatenate(runs))
-        return predict_denstream(centers, labels, metric, self.radius, points)[0]
-
-    def _dump(self, slots: Array) -> _Dumped:
-        # The last answer's positions are left out: they may be those of points deleted since.
-        last = self._memory
-        memory = DenStreamLabels(last.next_label, last.labels, last.sizes, last.parts)
-        return self._shard.dump(), self._shard.memberships(slots), memory
-
-    def _restore(self, slots: Array, dumped: _Dumped) -> None:
-        state, memberships, self._memory = dumped
-        self._shard.restore(state)
-        self._shard.adopt(slots, memberships)
-
-
-class _SingleShard(DenStreamShard):
-    """A shard that sees the whole stream. Its summary is never cut, and it can list members."""
-
-    def __init__(self, table: PointTable, density: Density) -> None:
-        super().__init__(table, density, shards=1)
-        self._max_summarized = max_micro_clusters(table.metric)
-        self._members = MemberIndex.empty()
-        self._label_of_row: Array | None = None
-        self._rows_of_label: dict[int, Array] = {}
-
-    def apply(self, journal: Array) -> None:
-        super().apply(journal)
-        self._index(journal)
-
-    def adopt(self, slots: Array, memberships: Array) -> None:
-        super().adopt(slots, memberships)
-        self._index(slots)
-
-    def labels(self, slots: Array, answer: DenStreamAnswer, shard: int = 0) -> Array:
-        return self._label_rows(answer)[self._rows(slots)]
-
-    def members(self, label: int, answer: DenStreamAnswer) -> Array:
-        self._label_rows(answer)
-        return self._members.members(self._rows_of_label[label])
-
-    def _index(self, journal: Array) -> None:
-        self._members = self._members.with_capacity(len(self._pool.rows), self._table.capacity)
-        index_members(self._members, self._pool, self._handles, journal)
-        self._label_of_row = None
-
-    def _label_rows(self, answer: DenStreamAnswer) -> Array:
-        """The label of each row, and a last entry for NONE. Cached until the next update."""
-        if self._label_of_row is None:
-            used = self._pool.used_rows
-            metric = self._table.metric
-            of_row = self._label_of_row = np.full(len(self._pool.rows) + 1, NO_LABEL)
-            of_row[used] = label_members(
-                answer, metric, self._density, 0, self._members_of_rows(used)
-            )
-            rows = np.flatnonzero(of_row != NO_LABEL)
-            rows = rows[np.argsort(of_row[rows])]
-            labels, starts = np.unique(of_row[rows], return_index=True)
-            self._rows_of_label = dict(
-                zip(labels.tolist(), np.split(rows, starts)[1:], strict=True)
-            )
-        return self._label_of_row

@@ -22,9 +22,17 @@ _CORNERS = 2**AXES
 _BLOCK = 64  # The fewest axes that are measured before a long distance may be abandoned.
 _MAX_CELL = 2.0**62
 
+# On one axis: a point's cell, the nearer neighbouring cell, and the square of the gap to that.
+_AxisCell = tuple[int, int, float]
+_AxisCells = tuple[_AxisCell, _AxisCell, _AxisCell]
+
 
 class Grid(NamedTuple):
-    """Each row is indexed in layer 0 or 1. A search looks at one layer."""
+    """Centres by row, and the buckets that find them.
+
+    Each row is indexed in layer 0 or 1, and a search looks at one layer. The online phase keeps its
+    outlier and potential micro-clusters apart that way.
+    """
 
     centers: Array
     serials: Array  # The lower one wins a tie, so no result depends on the order of indexing.
@@ -32,19 +40,27 @@ class Grid(NamedTuple):
     buckets: Lists
     bucket_of_row: Array  # By row: its bucket, or NONE.
     candidates: Array  # Scratch space for one search.
-    partials: Array  # Likewise.
-    cell: float
+    partials: Array  # Scratch space: each candidate's squared distance over the first axes.
+    cell: float  # The width of a cell.
     limit: float  # The square of the longest search.
-    evaluations: Array  # One running total.
+    evaluations: Array  # The number of distances computed so far, as an array of one.
 
     @classmethod
     def over(cls, centers: Array, serials: Array, distance: float) -> "Grid":
         """A grid for searches up to `distance`, with no row indexed yet."""
-        cell = 2.001 * float(distance)
-        limit = float(distance) ** 2
-        variances = np.zeros(len(centers))
-        evaluations = np.zeros(1, np.int64)
-        return cls(centers, serials, variances, *_tables(len(centers)), cell, limit, evaluations)
+        capacity = len(centers)
+        return cls(
+            centers=centers,
+            serials=serials,
+            variances=np.zeros(capacity),
+            buckets=Lists.empty(max(4 << capacity.bit_length(), 2 * _CORNERS), capacity),
+            bucket_of_row=np.full(capacity, NONE, np.int32),
+            candidates=np.zeros(capacity, np.int32),
+            partials=np.zeros(capacity),
+            cell=2.001 * float(distance),
+            limit=float(distance) ** 2,
+            evaluations=np.zeros(1, np.int64),
+        )
 
     @classmethod
     def of(cls, centers: Array, distance: float) -> "Grid":
@@ -61,20 +77,11 @@ class Grid(NamedTuple):
 
     def with_capacity(self, capacity: int) -> "Grid":
         """A larger grid with the same rows, none of them indexed."""
-        centers, serials, variances = (grown(column, capacity) for column in self[:3])
-        tables = _tables(capacity)
-        return Grid(centers, serials, variances, *tables, self.cell, self.limit, self.evaluations)
-
-
-def _tables(capacity: int) -> tuple[Lists, Array, Array, Array]:
-    buckets = Lists.empty(max(4 << capacity.bit_length(), 2 * _CORNERS), capacity)
-    bucket_of_row = np.full(capacity, NONE, np.int32)
-    return buckets, bucket_of_row, np.zeros(capacity, np.int32), np.zeros(capacity)
-
-
-# On one axis: a point's cell, the nearer neighbouring cell, and the square of the gap to that.
-_AxisCell = tuple[int, int, float]
-_AxisCells = tuple[_AxisCell, _AxisCell, _AxisCell]
+        centers = grown(self.centers, capacity)
+        grid = Grid.over(centers, grown(self.serials, capacity), np.sqrt(self.limit))
+        return grid._replace(
+            variances=grown(self.variances, capacity), evaluations=self.evaluations
+        )
 
 
 @step
@@ -169,6 +176,7 @@ def _nearest_by_scan(grid: Grid, point: Array, layer: int) -> tuple[int, float]:
     best = NONE
     least = grid.limit
     for turn in range(count):
+        # The leader and the first candidate swap turns.
         index = leader if turn == 0 else 0 if turn == leader else turn
         row = grid.candidates[index]
         square = grid.partials[index]
@@ -186,6 +194,7 @@ def _nearest_by_scan(grid: Grid, point: Array, layer: int) -> tuple[int, float]:
 
 @step
 def _is_nearer(grid: Grid, row: int, square: float, best: int, least: float) -> bool:
+    """Whether a row at the squared distance `square` beats `best`, which is at `least`."""
     if square != least:
         return square < least
     return best == NONE or grid.serials[row] < grid.serials[best]
@@ -244,7 +253,10 @@ def _gap(cells: _AxisCells, corner: int) -> float:
 
 @step
 def _bucket(grid: Grid, cells: _AxisCells, corner: int, layer: int) -> int:
-    """A cell's parities are kept out of the hash, so no two corners share a bucket."""
+    """The bucket of one of the cells around a point.
+
+    A cell's parities are kept out of the hash, so no two corners share a bucket.
+    """
     key = 0
     parities = 0
     for axis in range(AXES):

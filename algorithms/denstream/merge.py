@@ -1,4 +1,8 @@
-"""From the summaries of all shards to hotspots with stable labels."""
+"""DenStream's merge: from the summaries of all shards to hotspots with stable labels.
+
+`offline.py` finds the clusters. This file suppresses those with too few subjects, passes labels on
+from the last answer, describes the hotspots, and finds the label of a member or a new point.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,51 +24,13 @@ from algorithms.denstream.density import (
     uses_average_linkage,
 )
 from algorithms.denstream.grid import NONE, Grid
-from algorithms.denstream.offline import Linked, link_summaries, mapped, normalized
+from algorithms.denstream.offline import Linked, Publishable, link_summaries, mapped, normalized
 from algorithms.model import Work
 
-# Finds the hotspot of a position.
-
-
+MAX_POSITION_BYTES = 100_000  # Of the positions in a DenStreamLabels.
+_SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 # With average linkage, members lie about one radius from the centre, so two would take in anything.
 _LINKAGE_RADII = 4 / 3
-
-
-def accepted_distance(metric: Metric, radius: float) -> float:
-    """How far from a micro-cluster's centre a point still gets its label."""
-    return radius * (_LINKAGE_RADII if uses_average_linkage(metric) else JOIN_RADII)
-
-
-def predict_denstream(
-    centers: Ragged, labels: Array, metric: Metric, radius: float, points: Ragged
-) -> tuple[Array, Array]:
-    """For each point, its nearest micro-cluster's label (-1 if too far) and distance.
-
-    `centers` are those of the hotspots' micro-clusters, and `labels` has one label for each.
-    """
-    rows, distances = nearest(metric, centers, points)
-    rows[distances > accepted_distance(metric, radius) * (1 + SLACK)] = NONE
-    return np.append(np.asarray(labels, np.int64), NO_LABEL)[rows], distances
-
-
-def match_distance(metric: Metric, density: Density) -> float:
-    """How near an outlier must be to a core to share its label, in vector space."""
-    distance = accepted_distance(metric, density.radius)
-    if not uses_average_linkage(metric):
-        distance = min(distance, density.reach * density.radius)
-    return float(metric.chord(distance))
-
-
-def nearest_labels(centers: Array, labels: Array, vectors: Array, distance: float) -> Array:
-    rows = Grid.of(centers, distance * (1 + SLACK)).nearest_rows(vectors)
-    return np.append(labels, NO_LABEL)[rows]
-
-
-# How hotspots keep their labels from one answer to the next.
-
-
-MAX_POSITION_BYTES = 100_000
-_SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 
 
 def _no_integers() -> Array:
@@ -98,10 +64,84 @@ class DenStreamLabels:
         return np.where(self.parts[at] == keys, np.repeat(self.labels, self.sizes)[at], NO_LABEL)
 
 
-class Overlaps(NamedTuple):
-    """Piece i is in `clusters[i]` now, and was under `old_labels[i]`. Either may be -1.
+@dataclass(frozen=True)
+class Hotspot:
+    """A cluster, in the user's coordinates and units. Its micro-clusters come heaviest first."""
 
-    The first pieces are the parts, in order.
+    label: int
+    center: Array
+    weight: float
+    micro_centers: Array
+    micro_radii: Array
+    micro_weights: Array
+
+
+@dataclass(frozen=True)
+class DenStreamAnswer:
+    """The hotspots of one merge, and what it takes to label points and the next merge."""
+
+    clusters: list[Hotspot]  # Heaviest first.
+    label_of_part: list[Array]  # For each shard; -1 is noise.
+    core_centers: Array  # Means, in vector space.
+    core_labels: Array
+    memory: DenStreamLabels
+    omitted: int  # How many light micro-clusters found no room in the summaries or the merge.
+
+
+def merge_denstream(
+    summaries: Sequence[DenStreamSummary],
+    metric: Metric,
+    density: Density,
+    memory: DenStreamLabels,
+    work: Work,
+) -> DenStreamAnswer:
+    """Cluster the summaries, one for each shard in order, as of the newest of their clocks.
+
+    `memory` never decides anything but labels.
+    """
+    linked = link_summaries(summaries, metric, density, work)
+    return Labelling(linked, metric, density, memory).answer()
+
+
+def suppress(linked: Linked, subjects: PartSubjects, min_subjects: int) -> Linked:
+    """Turn the clusters that have too few subjects into noise.
+
+    A hotspot's centre and weight, less those of its listed micro-clusters, give the mean of the
+    others. So those are pooled, and the pool counts only if it has enough subjects itself.
+    """
+    parts = linked.parts
+    cluster_of_part = linked.cluster_of_part
+    micro_count = len(linked.micro.weights)
+    micro_of_part = np.where(cluster_of_part == NONE, NONE, linked.micro_of_part)
+    listed = safe_means(parts, subjects, micro_of_part, micro_count, min_subjects)
+    pool_of_part = np.where(mapped(micro_of_part, listed.is_safe) == 0, cluster_of_part, NONE)
+    pools = safe_means(parts, subjects, pool_of_part, linked.cluster_count, min_subjects)
+
+    is_safe, *columns = map(np.concatenate, zip(listed, pools, strict=True))
+    rows = np.flatnonzero(is_safe)
+    micro = MicroClusters(*columns).take(rows)
+    clusters = np.concatenate([linked.cluster_of_micro, np.arange(linked.cluster_count)])[rows]
+    weights = np.bincount(clusters, micro.weights, linked.cluster_count)
+    kept = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    numbers = np.full(linked.cluster_count, NONE)
+    numbers[kept] = np.arange(len(kept))
+    of_micro = mapped(linked.cluster_of_micro, numbers)
+    return linked._replace(
+        cluster_count=len(kept),
+        cluster_of_micro=of_micro,
+        cores=linked.cores[of_micro[linked.cores] != NONE],
+        publishable=Publishable(micro, numbers[clusters], is_listed=rows < micro_count),
+    )
+
+
+# Passing labels on from one answer to the next.
+
+
+class Overlaps(NamedTuple):
+    """How the weight of the old hotspots is spread over the new clusters.
+
+    Piece i is in `clusters[i]` now, and was under `old_labels[i]`. Either may be -1. The first
+    pieces are the parts, in order.
     """
 
     clusters: Array
@@ -109,57 +149,79 @@ class Overlaps(NamedTuple):
     weights: Array
 
 
-class Labelling(NamedTuple):
-    labels: Array  # Of each cluster.
-    next_label: int
-    overlaps: Overlaps
+class Labelling:
+    """The hotspots of one merge, each with the label of the old hotspot that it overlaps most.
 
+    `memory` has the old ones. They are matched by the keys of their parts, or `by_position` if the
+    shards have built their micro-clusters anew.
 
-def label_clusters(
-    linked: Linked,
-    memory: DenStreamLabels,
-    distance: float,
-    rebuilt: bool,
-    held: Sequence[int] = (),
-) -> Labelling:
-    """With `rebuilt`, the part keys in `memory` are out of date, so labels carry on by position.
-
-    `held` are labels whose end has not been reported yet. Their weight is halved here, so that a
-    hotspot which absorbed one of about its own weight keeps its own label.
+    A label is *held* if its hotspot is gone but its end has not been reported. The worker reads
+    `hotspots` and `overlaps` to decide which to hold next, and only then asks for the `answer`.
     """
-    if rebuilt:
-        overlaps = _overlaps_by_position(linked, memory, max(distance, memory.match_distance))
-    else:
-        old_labels = memory.of_parts(linked.part_keys)
-        overlaps = Overlaps(linked.cluster_of_part, old_labels, linked.parts.weights)
-    clusters, old_labels, weights = overlaps
-    if held:
-        weights = np.where(np.isin(old_labels, held), weights / 2, weights)
-    labels = inherit_labels(clusters, old_labels, weights, linked.cluster_count, memory.next_label)
-    return Labelling(*labels, overlaps)
 
+    def __init__(
+        self,
+        linked: Linked,
+        metric: Metric,
+        density: Density,
+        memory: DenStreamLabels,
+        by_position: bool = False,
+        held: Sequence[int] = (),
+    ) -> None:
+        self._linked = linked
+        self.distance = _match_distance(metric, density)
+        if by_position:
+            distance = max(self.distance, memory.match_distance)
+            self.overlaps = _overlaps_by_position(linked, memory, distance)
+        else:
+            old_labels = memory.of_parts(linked.part_keys)
+            self.overlaps = Overlaps(linked.cluster_of_part, old_labels, linked.parts.weights)
+        clusters, old_labels, weights = self.overlaps
+        if held:
+            # A hotspot that absorbed a held one of about its own weight must keep its own label.
+            weights = np.where(np.isin(old_labels, held), weights / 2, weights)
+        self._labels, self._next_label = inherit_labels(
+            clusters, old_labels, weights, linked.cluster_count, memory.next_label
+        )
+        self.hotspots = _hotspots(linked.publishable, self._labels, metric)
 
-def remember_labels(
-    linked: Linked, labelling: Labelling, distance: float, held: Sequence[int] = ()
-) -> DenStreamLabels:
-    """Each label in `held` is no cluster's now, but stays with the parts that had it."""
-    labels = labelling.labels
-    of_part = linked.cluster_of_part
-    of_micro = linked.cluster_of_micro
-    if held:
-        ordered = np.sort(held)
-        old_labels = labelling.overlaps.old_labels[: len(of_part)]
-        parts = np.flatnonzero(np.isin(old_labels, ordered) & (linked.micro_of_part != NONE))
-        of_part[parts] = len(labels) + np.searchsorted(ordered, old_labels[parts])
-        labels = np.concatenate([labels, ordered])
-        of_micro = of_micro.copy()
-        of_micro[linked.micro_of_part[parts]] = of_part[parts]
-    grouped = rows_by_group(of_part, len(labels))
-    heaviest_first = (-linked.micro.weights).argsort(kind="stable")
-    rows, offsets = rows_by_group(of_micro, len(labels), heaviest_first)
-    sample = _sample_positions(linked.micro.take(rows), offsets, distance)
-    keys = linked.part_keys[grouped.values]
-    return DenStreamLabels(labelling.next_label, labels, grouped.lengths, keys, *sample, distance)
+    def answer(self, held: Sequence[int] = ()) -> DenStreamAnswer:
+        """The answer. In its memory, each label in `held` stays with the parts that had it."""
+        linked = self._linked
+        label_of_micro = mapped(linked.cluster_of_micro, self._labels)
+        label_of_part = mapped(linked.micro_of_part, label_of_micro)
+        bounds = pairwise(accumulate(linked.shard_sizes, initial=0))
+        return DenStreamAnswer(
+            clusters=self.hotspots,
+            label_of_part=[label_of_part[start:end] for start, end in bounds],
+            core_centers=linked.micro.centers.take(linked.cores, axis=0),
+            core_labels=label_of_micro[linked.cores],
+            memory=self._memory(held),
+            omitted=linked.omitted,
+        )
+
+    def _memory(self, held: Sequence[int]) -> DenStreamLabels:
+        linked = self._linked
+        labels = self._labels
+        of_part = linked.cluster_of_part
+        of_micro = linked.cluster_of_micro
+        if held:
+            # Each held label is stored as one more cluster, after the real ones.
+            ordered = np.sort(held)
+            old_labels = self.overlaps.old_labels[: len(of_part)]
+            parts = np.flatnonzero(np.isin(old_labels, ordered) & (linked.micro_of_part != NONE))
+            of_part[parts] = len(labels) + np.searchsorted(ordered, old_labels[parts])
+            labels = np.concatenate([labels, ordered])
+            of_micro = of_micro.copy()
+            of_micro[linked.micro_of_part[parts]] = of_part[parts]
+        grouped = rows_by_group(of_part, len(labels))
+        keys = linked.part_keys[grouped.values]
+        heaviest_first = (-linked.micro.weights).argsort(kind="stable")
+        rows, offsets = rows_by_group(of_micro, len(labels), heaviest_first)
+        sample = _sample_positions(linked.micro.take(rows), offsets, self.distance)
+        return DenStreamLabels(
+            self._next_label, labels, grouped.lengths, keys, *sample, self.distance
+        )
 
 
 def _overlaps_by_position(linked: Linked, memory: DenStreamLabels, distance: float) -> Overlaps:
@@ -171,13 +233,13 @@ def _overlaps_by_position(linked: Linked, memory: DenStreamLabels, distance: flo
         return Overlaps(clusters, np.full(len(clusters), NO_LABEL), weights)
     positions = memory.positions.astype(micro.centers.dtype)
     labels = memory.labels.repeat(memory.position_counts)
-    old_labels = nearest_labels(positions, labels, micro.centers, distance)
+    old_labels = _nearest_labels(positions, labels, micro.centers, distance)
     overlaps = Overlaps(clusters, mapped(linked.micro_of_part, old_labels), weights)
     if not (unmatched := set(memory.labels.tolist()).difference(old_labels.tolist())):
         return overlaps
     # A micro-cluster of a larger radius can cover several hotspots, and is nearest to only one.
     rows = np.flatnonzero(np.isin(labels, list(unmatched)))
-    found = nearest_labels(micro.centers, linked.cluster_of_micro, positions[rows], distance)
+    found = _nearest_labels(micro.centers, linked.cluster_of_micro, positions[rows], distance)
     more = found, labels[rows], memory.position_weights[rows] * weights.sum() * (found != NONE)
     return Overlaps(*map(np.concatenate, zip(overlaps, more, strict=True)))
 
@@ -204,65 +266,9 @@ def _sample_positions(
     return means.astype(dtype), offsets[1:] - offsets[:-1], shares.astype(np.float32)
 
 
-@dataclass(frozen=True)
-class Hotspot:
-    """A cluster, in the user's coordinates and units. Its micro-clusters come heaviest first."""
-
-    label: int
-    center: Array
-    weight: float
-    micro_centers: Array
-    micro_radii: Array
-    micro_weights: Array
-
-
-@dataclass(frozen=True)
-class DenStreamAnswer:
-    clusters: list[Hotspot]  # Heaviest first.
-    label_of_part: list[Array]  # For each shard; -1 is noise.
-    core_centers: Array  # Means, in vector space.
-    core_labels: Array
-    memory: DenStreamLabels
-    omitted: int  # How many light micro-clusters found no room in the summaries or the merge.
-
-    @classmethod
-    def of(
-        cls, linked: Linked, hotspots: list[Hotspot], memory: DenStreamLabels
-    ) -> "DenStreamAnswer":
-        label_of_micro = mapped(linked.cluster_of_micro, memory.labels)
-        label_of_part = mapped(linked.micro_of_part, label_of_micro)
-        bounds = pairwise(accumulate(linked.shard_sizes, initial=0))
-        by_shard = [label_of_part[start:end] for start, end in bounds]
-        cores = linked.micro.centers.take(linked.cores, axis=0), label_of_micro[linked.cores]
-        return cls(hotspots, by_shard, *cores, memory, linked.omitted)
-
-
-def merge_denstream(
-    summaries: Sequence[DenStreamSummary],
-    metric: Metric,
-    density: Density,
-    memory: DenStreamLabels,
-    work: Work,
-) -> DenStreamAnswer:
-    """Cluster the summaries, one for each shard in order, as of the newest of their clocks.
-
-    `memory` never decides anything but labels.
-    """
-    linked = link_summaries(summaries, metric, density, work)
-    distance = match_distance(metric, density)
-    labelling = label_clusters(linked, memory, distance, rebuilt=False)
-    hotspots = hotspots_of(linked.micro, linked.cluster_of_micro, labelling.labels, metric)
-    return DenStreamAnswer.of(linked, hotspots, remember_labels(linked, labelling, distance))
-
-
-def hotspots_of(
-    micro: MicroClusters,
-    clusters: Array,
-    labels: Array,
-    metric: Metric,
-    is_listed: Array | None = None,
-) -> list[Hotspot]:
-    """Micro-cluster i is in `clusters[i]`. One that is not listed adds only its weight and mean."""
+def _hotspots(publishable: Publishable, labels: Array, metric: Metric) -> list[Hotspot]:
+    """Describe each cluster in the user's coordinates and units."""
+    micro, clusters, is_listed = publishable
     rows, offsets = rows_by_group(clusters, len(labels), (-micro.weights).argsort(kind="stable"))
     means, variances, weights = micro.take(rows)
     totals = np.add.reduceat(weights, offsets[:-1])
@@ -270,7 +276,7 @@ def hotspots_of(
     centers = metric.coordinates(sums / totals[:, None])
     if is_listed is not None:
         listed = np.flatnonzero(is_listed[rows])
-        (means, variances, weights) = micro.take(rows[listed])
+        means, variances, weights = micro.take(rows[listed])
         offsets = listed.searchsorted(offsets)
     micro_centers = metric.coordinates(means)
     radii = metric.distance(np.sqrt(variances))
@@ -283,7 +289,7 @@ def hotspots_of(
     ]
 
 
-# Labels the points of a shard.
+# Finding the hotspot of a member, or of a new point.
 
 
 class MicroClusterMembers(NamedTuple):
@@ -306,53 +312,41 @@ def label_members(
     A full micro-cluster refuses points at its edge, so outliers arise inside a hotspot too. The
     points of an outlier near a core get that core's label.
     """
-    labels = np.append(answer.label_of_part[shard], NO_LABEL)[members.parts]
+    labels = mapped(members.parts, answer.label_of_part[shard])
     is_outlier = labels == NO_LABEL
-    distance = match_distance(metric, density)
+    distance = _match_distance(metric, density)
     cores = normalized(answer.core_centers, metric)
     outliers = normalized(members.means[is_outlier], metric)
-    labels[is_outlier] = nearest_labels(cores, answer.core_labels, outliers, distance)
-    return np.append(labels, NO_LABEL)[members.of_point]
+    labels[is_outlier] = _nearest_labels(cores, answer.core_labels, outliers, distance)
+    return mapped(members.of_point, labels)
 
 
-# What may be published of hotspots when each position must rest on several subjects.
+def predict_denstream(
+    centers: Ragged, labels: Array, metric: Metric, radius: float, points: Ragged
+) -> tuple[Array, Array]:
+    """For each point, its nearest micro-cluster's label (-1 if too far) and distance.
 
-
-class Publishable(NamedTuple):
-    """The micro-clusters that hotspots are made of, and which of them may be listed."""
-
-    micro: MicroClusters
-    clusters: Array
-    is_listed: Array | None = None
-
-
-def suppress(
-    linked: Linked, subjects: PartSubjects, min_subjects: int
-) -> tuple[Linked, Publishable]:
-    """Turn the clusters that have too few subjects into noise.
-
-    A hotspot's centre and weight, less those of its listed micro-clusters, give the mean of the
-    others. So those are pooled, and the pool counts only if it has enough subjects itself.
+    `centers` are those of the hotspots' micro-clusters, and `labels` has one label for each.
     """
-    parts = linked.parts
-    cluster_of_part = linked.cluster_of_part
-    micro_count = len(linked.micro.weights)
-    micro_of_part = np.where(cluster_of_part == NONE, NONE, linked.micro_of_part)
-    listed = safe_means(parts, subjects, micro_of_part, micro_count, min_subjects)
-    pool_of_part = np.where(mapped(micro_of_part, listed.is_safe) == 0, cluster_of_part, NONE)
-    pools = safe_means(parts, subjects, pool_of_part, linked.cluster_count, min_subjects)
+    rows, distances = nearest(metric, centers, points)
+    rows[distances > _accepted_distance(metric, radius) * (1 + SLACK)] = NONE
+    return mapped(rows, np.asarray(labels, np.int64)), distances
 
-    is_safe, *columns = map(np.concatenate, zip(listed, pools, strict=True))
-    rows = np.flatnonzero(is_safe)
-    micro = MicroClusters(*columns).take(rows)
-    clusters = np.concatenate([linked.cluster_of_micro, np.arange(linked.cluster_count)])[rows]
-    weights = np.bincount(clusters, micro.weights, linked.cluster_count)
-    kept = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
-    numbers = np.full(linked.cluster_count, NONE)
-    numbers[kept] = np.arange(len(kept))
-    of_micro = mapped(linked.cluster_of_micro, numbers)
-    cores = linked.cores[of_micro[linked.cores] != NONE]
-    return (
-        linked._replace(cluster_count=len(kept), cluster_of_micro=of_micro, cores=cores),
-        Publishable(micro, numbers[clusters], rows < micro_count),
-    )
+
+def _accepted_distance(metric: Metric, radius: float) -> float:
+    """How far from a micro-cluster's centre a point still gets its label."""
+    return radius * (_LINKAGE_RADII if uses_average_linkage(metric) else JOIN_RADII)
+
+
+def _match_distance(metric: Metric, density: Density) -> float:
+    """How near an outlier must be to a core to share its label, in vector space."""
+    distance = _accepted_distance(metric, density.radius)
+    if not uses_average_linkage(metric):
+        distance = min(distance, density.reach * density.radius)
+    return float(metric.chord(distance))
+
+
+def _nearest_labels(centers: Array, labels: Array, vectors: Array, distance: float) -> Array:
+    """For each vector, the label of the nearest centre within `distance`, or -1."""
+    rows = Grid.of(centers, distance * (1 + SLACK)).nearest_rows(vectors)
+    return mapped(rows, labels)

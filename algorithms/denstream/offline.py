@@ -1,4 +1,8 @@
-"""The paper's offline phase: micro-clusters in dense surroundings are linked into clusters."""
+"""The paper's offline phase: from all shards' summaries to clusters that have no labels yet.
+
+The summaries are faded to one clock. Micro-clusters that different shards hold for the same place
+are fused. Those in dense surroundings, the cores, are then linked as in DBSCAN, with union-find.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,6 +35,203 @@ from algorithms.denstream.grid import (
 from algorithms.model import Work
 
 
+class Publishable(NamedTuple):
+    """The micro-clusters that a snapshot's hotspots are made of."""
+
+    micro: MicroClusters
+    clusters: Array  # Of each micro-cluster.
+    # One that is not listed adds only its weight and mean to its hotspot. None lists them all.
+    is_listed: Array | None = None
+
+
+class Linked(NamedTuple):
+    """The clusters of one merge, before they have labels.
+
+    A part is one shard's micro-cluster. Parts fuse into `micro`, which link into clusters.
+    """
+
+    parts: MicroClusters  # Shard by shard.
+    shard_sizes: list[int]
+    part_keys: Array  # `serial * shards + shard`.
+    micro: MicroClusters
+    micro_of_part: Array  # NONE if there was no room.
+    cluster_count: int
+    cluster_of_micro: Array  # NONE is noise.
+    cores: Array
+    omitted: int
+    publishable: Publishable
+
+    @property
+    def cluster_of_part(self) -> Array:
+        return mapped(self.micro_of_part, self.cluster_of_micro)
+
+
+def link_summaries(
+    summaries: Sequence[DenStreamSummary], metric: Metric, density: Density, work: Work
+) -> Linked:
+    """Cluster the summaries, one for each shard in order, as of the newest of their clocks."""
+    shards = len(summaries)
+    parts = _faded_to_newest_clock(summaries, density)
+    micro = parts
+    micro_of_part = np.arange(len(parts.weights))
+    omitted = sum(summary.omitted for summary in summaries)
+    if shards > 1:
+        micro, micro_of_part = _fuse(parts, metric, density, work)
+        omitted += int(np.count_nonzero(micro_of_part == NONE))
+    sizes = [len(summary.serials) for summary in summaries]
+    keys = np.concatenate([s.serials * shards + shard for shard, s in enumerate(summaries)])
+    clusters = cluster(micro, metric, density, work)
+    publishable = Publishable(micro, clusters.of_micro)
+    return Linked(parts, sizes, keys, micro, micro_of_part, *clusters, omitted, publishable)
+
+
+def mapped(indices: Array, values: Array) -> Array:
+    """`values[indices]`, where NONE gives NONE."""
+    return np.concatenate([values, [NONE]])[indices]
+
+
+def normalized(means: Array, metric: Metric) -> Array:
+    """On the sphere, scale means to unit length, as snapshots publish them."""
+    if not metric.is_spherical:
+        return means
+    lengths = np.sqrt(np.einsum("ij,ij->i", means, means))
+    return means / np.where(lengths > 0, lengths, 1)[:, None]
+
+
+def _faded_to_newest_clock(
+    summaries: Sequence[DenStreamSummary], density: Density
+) -> MicroClusters:
+    newest_us = max((s.clock_us for s in summaries if s.clock_us is not None), default=0)
+
+    def fading(summary: DenStreamSummary) -> float:
+        if summary.clock_us is None or not density.half_life_us:
+            return 1.0
+        # The floor keeps weights above 0, however far behind a shard is.
+        return 2.0 ** max((summary.clock_us - newest_us) / density.half_life_us, -500)
+
+    return MicroClusters(
+        np.concatenate([summary.centers for summary in summaries]),
+        np.concatenate([summary.variances for summary in summaries]),
+        np.concatenate([summary.weights * fading(summary) for summary in summaries]),
+    )
+
+
+# Fusing the micro-clusters that different shards hold for the same place.
+
+
+class _FusionLimits(NamedTuple):
+    """When two micro-clusters fuse: if they fit one radius, or overlap.
+
+    The lengths are squared, and in vector space.
+    """
+
+    variance: float
+    # Shards cut a dense area in different places, so their micro-clusters seldom coincide.
+    overlap: float
+    apart: float  # Two whose normalized centres are further apart are never fused.
+    on_sphere: bool
+    average_linkage: bool  # If so, the grid's limit replaces those above.
+
+
+def _fuse(
+    parts: MicroClusters, metric: Metric, density: Density, work: Work
+) -> tuple[MicroClusters, Array]:
+    """Combine micro-clusters that stand for one place, heaviest first.
+
+    Also returns where each part went, or NONE if there was no room for it.
+    """
+    most = max_micro_clusters(metric)
+    # Beyond three dimensions, groups lie close. What the reach keeps apart must stay so.
+    reach = Density.reach
+    if metric.width > AXES:
+        reach = min(max(density.reach, SHORT_REACH), reach)
+    radius = float(metric.chord(density.radius)) * (1 + SLACK)
+    limits = _FusionLimits(
+        variance=radius**2,
+        overlap=(reach / 2 * radius) ** 2,
+        apart=float(metric.chord(reach * density.radius)) ** 2,
+        on_sphere=metric.is_spherical,
+        average_linkage=uses_average_linkage(metric),
+    )
+    fused = MicroClusters(*(np.zeros(part[:most].shape, part.dtype) for part in parts))
+    rows = np.arange(len(fused.centers))
+    grid = Grid.over(fused.centers, rows, join_distance(metric, limits.variance**0.5))
+    targets = np.empty(len(parts.weights), np.int64)
+    count = _fuse_in_order(
+        parts, np.argsort(-parts.weights, kind="stable"), fused, grid, limits, targets
+    )
+    work.distance_evaluations += int(grid.evaluations[0])
+    return fused.take(rows[:count]), targets
+
+
+@loop
+def _fuse_in_order(
+    parts: MicroClusters,
+    order: Array,
+    fused: MicroClusters,
+    grid: Grid,
+    limits: _FusionLimits,
+    targets: Array,
+) -> int:
+    """Add each part to the nearest fused micro-cluster, or start one. Returns their number."""
+    count = 0
+    for part in order:
+        center = parts.centers[part]
+        weight = parts.weights[part]
+        row, square = nearest(grid, center)
+        is_near = False
+        share = 1.0
+        variance = parts.variances[part]
+        if row != NONE:
+            is_near = square + variance <= grid.limit
+            square = max(square - grid.variances[row], 0.0)
+            share = weight / (fused.weights[row] + weight)
+            variance = share * variance + (1 - share) * (fused.variances[row] + share * square)
+            if not limits.average_linkage:
+                is_near = _should_fuse(limits, center, fused.centers[row], square, variance)
+        if not is_near:
+            if count == len(fused.weights):
+                targets[part] = NONE
+                continue
+            row = count
+            share = 1.0
+            variance = parts.variances[part]
+            count += 1
+        for axis in range(len(center)):
+            fused.centers[row, axis] += share * (center[axis] - fused.centers[row, axis])
+        fused.variances[row] = variance
+        if limits.average_linkage:
+            grid.variances[row] = variance
+        fused.weights[row] += weight
+        index_row(grid, row)
+        targets[part] = row
+    return count
+
+
+@step
+def _should_fuse(
+    limits: _FusionLimits, first: Array, second: Array, square: float, variance: float
+) -> bool:
+    if variance > limits.variance and square > limits.overlap:
+        return False
+    if limits.on_sphere:
+        # Means lie inside the sphere, so they are nearer than their directions are.
+        lengths = _length(first), _length(second)
+        return square - (lengths[0] - lengths[1]) ** 2 <= limits.apart * lengths[0] * lengths[1]
+    return square <= limits.apart
+
+
+@step
+def _length(vector: Array) -> float:
+    square = 0.0
+    for value in vector:
+        square += np.float64(value) ** 2
+    return np.sqrt(square)
+
+
+# Linking micro-clusters into clusters.
+
+
 class MacroClusters(NamedTuple):
     """The clusters of micro-clusters, numbered heaviest first."""
 
@@ -47,6 +248,7 @@ class _Potentials(NamedTuple):
 
 
 def cluster(micro: MicroClusters, metric: Metric, density: Density, work: Work) -> MacroClusters:
+    """Link the potential micro-clusters into clusters. Outlier micro-clusters are noise."""
     potential = np.flatnonzero(micro.weights >= density.potential_weight * (1 - SLACK))
     centers, _, weights = micro.take(potential)
     # Reach is measured between the centres as they are published.
@@ -61,14 +263,6 @@ def cluster(micro: MicroClusters, metric: Metric, density: Density, work: Work) 
     of_micro = np.full(len(micro.weights), NONE)
     of_micro[potential] = number_of_root[roots]
     return MacroClusters(len(found), of_micro, potential[is_core])
-
-
-def normalized(means: Array, metric: Metric) -> Array:
-    """On the sphere, scale means to unit length, as snapshots publish them."""
-    if not metric.is_spherical:
-        return means
-    lengths = np.sqrt(np.einsum("ij,ij->i", means, means))
-    return means / np.where(lengths > 0, lengths, 1)[:, None]
 
 
 def _connect(potentials: _Potentials, reach: float, work: Work) -> tuple[Array, Array]:
@@ -104,7 +298,10 @@ def _unindex_all(grid: Grid, rows: Array) -> None:
 
 @loop
 def _find_cores(potentials: _Potentials, is_core: Array) -> None:
-    """A core is dense together with its neighbours. Its own weight depends on arrival order."""
+    """Mark each micro-cluster that is dense together with its neighbours.
+
+    Its own weight would be a poor test, because that depends on the order of arrival.
+    """
     for row in range(len(is_core)):
         is_core[row] = potentials.shares[row] == 1 or _is_dense(
             potentials, potentials.grid.centers[row]
@@ -164,184 +361,14 @@ def _is_dense(potentials: _Potentials, place: Array) -> bool:
 
 @step
 def _taper(potentials: _Potentials, square: float) -> float:
-    """A weight counts for less the farther off it is, and for nothing at the reach."""
+    """The share of a weight that counts at a squared distance. It falls to 0 at the reach."""
     return 1 - np.sqrt(square / potentials.grid.limit)
 
 
 @step
 def _root(roots: Array, core: int) -> int:
+    """The first core of a core's cluster. The path to it is halved on the way."""
     while roots[core] != core:
         roots[core] = roots[roots[core]]
         core = roots[core]
     return core
-
-
-# Fuses the micro-clusters that different shards hold for the same place.
-
-
-class _FusionLimits(NamedTuple):
-    """Squared, in vector space. Two micro-clusters fuse if they fit one radius, or overlap."""
-
-    variance: float
-    # Shards cut a dense area in different places, so their micro-clusters seldom coincide.
-    overlap: float
-    apart: float  # Two whose normalized centres are further apart are never fused.
-    on_sphere: bool
-    average_linkage: bool  # If so, the grid's limit replaces those above.
-
-    @classmethod
-    def of(cls, metric: Metric, density: Density) -> "_FusionLimits":
-        # Beyond three dimensions, groups lie close. What the reach keeps apart must stay so.
-        reach = Density.reach
-        if metric.width > AXES:
-            reach = min(max(density.reach, SHORT_REACH), reach)
-        radius = float(metric.chord(density.radius)) * (1 + SLACK)
-        apart = float(metric.chord(reach * density.radius))
-        overlap = reach / 2 * radius
-        return cls(
-            radius**2, overlap**2, apart**2, metric.is_spherical, uses_average_linkage(metric)
-        )
-
-
-def fuse(
-    parts: MicroClusters, metric: Metric, density: Density, work: Work
-) -> tuple[MicroClusters, Array]:
-    """Combine micro-clusters that stand for one place, heaviest first.
-
-    Also returns where each part went, or NONE if there was no room for it.
-    """
-    most = max_micro_clusters(metric)
-    limits = _FusionLimits.of(metric, density)
-    fused = MicroClusters(*(np.zeros(part[:most].shape, part.dtype) for part in parts))
-    rows = np.arange(len(fused.centers))
-    grid = Grid.over(fused.centers, rows, join_distance(metric, limits.variance**0.5))
-    targets = np.empty(len(parts.weights), np.int64)
-    count = _fuse(parts, np.argsort(-parts.weights, kind="stable"), fused, grid, limits, targets)
-    work.distance_evaluations += int(grid.evaluations[0])
-    return fused.take(rows[:count]), targets
-
-
-@loop
-def _fuse(
-    parts: MicroClusters,
-    order: Array,
-    fused: MicroClusters,
-    grid: Grid,
-    limits: _FusionLimits,
-    targets: Array,
-) -> int:
-    count = 0
-    for part in order:
-        center = parts.centers[part]
-        weight = parts.weights[part]
-        row, square = nearest(grid, center)
-        is_near = False
-        share = 1.0
-        variance = parts.variances[part]
-        if row != NONE:
-            is_near = square + variance <= grid.limit
-            square = max(square - grid.variances[row], 0.0)
-            share = weight / (fused.weights[row] + weight)
-            variance = share * variance + (1 - share) * (fused.variances[row] + share * square)
-            if not limits.average_linkage:
-                is_near = _should_fuse(limits, center, fused.centers[row], square, variance)
-        if not is_near:
-            if count == len(fused.weights):
-                targets[part] = NONE
-                continue
-            row = count
-            share = 1.0
-            variance = parts.variances[part]
-            count += 1
-        for axis in range(len(center)):
-            fused.centers[row, axis] += share * (center[axis] - fused.centers[row, axis])
-        fused.variances[row] = variance
-        if limits.average_linkage:
-            grid.variances[row] = variance
-        fused.weights[row] += weight
-        index_row(grid, row)
-        targets[part] = row
-    return count
-
-
-@step
-def _should_fuse(
-    limits: _FusionLimits, first: Array, second: Array, square: float, variance: float
-) -> bool:
-    if variance > limits.variance and square > limits.overlap:
-        return False
-    if limits.on_sphere:
-        # Means lie inside the sphere, so they are nearer than their directions are.
-        lengths = _length(first), _length(second)
-        return square - (lengths[0] - lengths[1]) ** 2 <= limits.apart * lengths[0] * lengths[1]
-    return square <= limits.apart
-
-
-@step
-def _length(vector: Array) -> float:
-    square = 0.0
-    for value in vector:
-        square += np.float64(value) ** 2
-    return np.sqrt(square)
-
-
-# From the summaries of all shards to clusters that have no labels yet.
-
-
-class Linked(NamedTuple):
-    """A part is one shard's micro-cluster. Parts fuse into `micro`, which link into clusters."""
-
-    parts: MicroClusters  # Shard by shard.
-    shard_sizes: list[int]
-    part_keys: Array  # `serial * shards + shard`.
-    micro: MicroClusters
-    micro_of_part: Array  # NONE if there was no room.
-    cluster_count: int
-    cluster_of_micro: Array  # NONE is noise.
-    cores: Array
-    omitted: int
-
-    @property
-    def cluster_of_part(self) -> Array:
-        return mapped(self.micro_of_part, self.cluster_of_micro)
-
-
-def link_summaries(
-    summaries: Sequence[DenStreamSummary], metric: Metric, density: Density, work: Work
-) -> Linked:
-    """Cluster the summaries, one for each shard in order, as of the newest of their clocks."""
-    shards = len(summaries)
-    parts = _faded_to_newest_clock(summaries, density)
-    micro = parts
-    micro_of_part = np.arange(len(parts.weights))
-    omitted = sum(summary.omitted for summary in summaries)
-    if shards > 1:
-        micro, micro_of_part = fuse(parts, metric, density, work)
-        omitted += int(np.count_nonzero(micro_of_part == NONE))
-    sizes = [len(summary.serials) for summary in summaries]
-    keys = np.concatenate([s.serials * shards + shard for shard, s in enumerate(summaries)])
-    clusters = cluster(micro, metric, density, work)
-    return Linked(parts, sizes, keys, micro, micro_of_part, *clusters, omitted)
-
-
-def mapped(indices: Array, values: Array) -> Array:
-    """`values[indices]`, where NONE gives NONE."""
-    return np.concatenate([values, [NONE]])[indices]
-
-
-def _faded_to_newest_clock(
-    summaries: Sequence[DenStreamSummary], density: Density
-) -> MicroClusters:
-    newest_us = max((s.clock_us for s in summaries if s.clock_us is not None), default=0)
-
-    def fading(summary: DenStreamSummary) -> float:
-        if summary.clock_us is None or not density.half_life_us:
-            return 1.0
-        # The floor keeps weights above 0, however far behind a shard is.
-        return 2.0 ** max((summary.clock_us - newest_us) / density.half_life_us, -500)
-
-    return MicroClusters(
-        np.concatenate([summary.centers for summary in summaries]),
-        np.concatenate([summary.variances for summary in summaries]),
-        np.concatenate([summary.weights * fading(summary) for summary in summaries]),
-    )

@@ -1,8 +1,10 @@
-"""The paper's online phase: merging points into micro-clusters, fading and pruning.
+"""The paper's online phase: points join micro-clusters, which fade and are pruned.
+
+A shard's micro-clusters are the rows of a pool, and each has sums of its members.
 
 Fading is forward decay, so stored weights never change. A point's weight doubles with each
 half-life since the start of the epoch, and sums are divided by the weight of a point at the clock.
-An epoch lasts DIGIT_BITS half-lives, so starting a new one shifts the sums by one digit.
+An epoch lasts _DIGIT_BITS half-lives, so starting a new one shifts the sums by one digit.
 """
 
 import math
@@ -11,166 +13,27 @@ from typing import NamedTuple
 import numpy as np
 
 from algorithms.core.arrays import Array, grown
-from algorithms.core.compiled import loop, prefetch, step
+from algorithms.core.compiled import loop, step
 from algorithms.core.metric import Metric
 from algorithms.denstream.density import SLACK, join_distance, uses_average_linkage
 from algorithms.denstream.grid import NONE, Grid, index_row, nearest, unindex_row
 
-# Weighted sums of points from which a point can be subtracted exactly.
-#
-# Floating-point sums keep rounding errors from every point that was ever in them. Here each term is
-# split into integer digits, which are summed without carry, so nothing is rounded. A row depends
-# only on the points now in it, to the bit.
-#
-# Positions are offsets from an anchor, the lattice point nearest to the mean. That keeps squares
-# small however far away the origin is. Moving an anchor by whole lattice steps is exact too.
-
-
-DIGITS = 3
-DIGIT_BITS = 24  # Leaves a float64 room to add up 2**29 digits exactly.
-_BASE = 2.0**DIGIT_BITS
+_DIGITS = 3
+_DIGIT_BITS = 24  # Leaves a float64 room to add up 2**29 digits exactly.
+_BASE = 2.0**_DIGIT_BITS
 # These terms follow those of the axes.
 _WEIGHT = -2
 _SQUARE = -1
 # Just off one half, where the means of round numbers fall and rounding would pick the anchor.
 _TO_NEAREST = 0.4990234567890123
-_RESOLUTION = 2.0**-42
+_RESOLUTION = 2.0**-42  # A variance under this share of the mean's square is rounding error.
 
-
-class Sums(NamedTuple):
-    digits: Array  # By row, term (Σwx on each axis, Σw, Σw|x|²) and place, highest first.
-    anchors: Array  # By row and axis, in steps.
-    step_length: float  # A power of two, so that scaling by it is exact.
-
-    @classmethod
-    def empty(cls, rows: int, width: int, radius: float) -> "Sums":
-        step_length = 2.0 ** math.ceil(math.log2(4 * radius))
-        return cls(np.zeros((rows, width + 2, DIGITS)), np.zeros((rows, width)), step_length)
-
-
-@step
-def add(sums: Sums, row: int, point: Array, weight: float, shifts: int) -> None:
-    """Add a point, or with a negative weight take it out.
-
-    The weight's size is from 1 to 2**DIGIT_BITS, as it was `shifts` calls of `shift` ago.
-    """
-    digits = sums.digits[row]
-    anchor = sums.anchors[row]
-    is_first = total_weight(sums, row) == 0
-    weights = _to_digits(weight, shifts)
-    square = 0.0
-    for axis in range(len(point)):
-        position = point[axis] * (1 / sums.step_length)
-        # The digits depend on the point alone: they encode its offset from its own lattice point.
-        own = np.floor(position + _TO_NEAREST)
-        offset = position - own
-        square += offset * offset
-        _accumulate(digits, axis, _to_digits(weight * offset, shifts))
-        if is_first:
-            anchor[axis] = own
-        elif own != anchor[axis]:
-            _translate(
-                digits, axis, own - anchor[axis], weights, _to_digits(weight * offset, shifts)
-            )
-    _accumulate(digits, _WEIGHT, weights)
-    _accumulate(digits, _SQUARE, _to_digits(weight * square, shifts))
-
-
-@step
-def total_weight(sums: Sums, row: int) -> float:
-    return _value(sums.digits[row], _WEIGHT)
-
-
-@step
-def describe(sums: Sums, row: int, center: Array) -> float:
-    """Write the mean of a row that has weight to `center`, and return its mean square radius."""
-    digits = sums.digits[row]
-    anchor = sums.anchors[row]
-    share = 1 / total_weight(sums, row)
-    offset_square = 0.0
-    for axis in range(len(center)):
-        offset = _value(digits, axis) * share
-        if not -_TO_NEAREST <= offset < 1 - _TO_NEAREST:
-            _move_anchor(digits, anchor, axis, np.floor(offset + _TO_NEAREST))
-            offset = _value(digits, axis) * share
-        center[axis] = (anchor[axis] + offset) * sums.step_length
-        offset_square += offset * offset
-    variance = _value(digits, _SQUARE) * share - offset_square
-    return variance * sums.step_length**2 if variance > _RESOLUTION * offset_square else 0.0
-
-
-@loop
-def shift(sums: Sums, row: int, places: int) -> None:
-    """Divide a row's weights by 2**DIGIT_BITS, `places` times. The lowest digits fall off."""
-    for term in sums.digits[row]:
-        for place in range(DIGITS - 1, -1, -1):
-            term[place] = term[place - places] if place >= places else 0.0
-
-
-@step
-def clear(sums: Sums, row: int) -> None:
-    shift(sums, row, DIGITS)
-    for axis in range(sums.anchors.shape[1]):
-        sums.anchors[row, axis] = 0.0
-
-
-_Digits = tuple[float, float, float]
-
-
-@step
-def _to_digits(value: float, shifts: int) -> _Digits:
-    high = np.rint(value)
-    rest = (value - high) * _BASE
-    middle = np.rint(rest)
-    if shifts == 0:
-        return high, middle, np.rint((rest - middle) * _BASE)
-    if shifts == 1:
-        return 0.0, high, middle
-    return 0.0, 0.0, high if shifts == 2 else 0.0
-
-
-@step
-def _accumulate(digits: Array, term: int, added: _Digits) -> None:
-    for place in range(DIGITS):
-        digits[term, place] += added[place]
-
-
-@step
-def _value(digits: Array, term: int) -> float:
-    return digits[term, 0] + (digits[term, 1] + digits[term, 2] / _BASE) / _BASE
-
-
-@step
-def _translate(digits: Array, axis: int, steps: float, weights: _Digits, linear: _Digits) -> None:
-    """Move the points whose Σw and Σwx are given by whole steps along an axis."""
-    for place in range(DIGITS):
-        digits[_SQUARE, place] += steps * (2 * linear[place] + steps * weights[place])
-        digits[axis, place] += steps * weights[place]
-
-
-@loop
-def _move_anchor(digits: Array, anchor: Array, axis: int, steps: float) -> None:
-    weights = digits[_WEIGHT]
-    linear = digits[axis]
-    moved = anchor[axis] + steps
-    _translate(
-        digits,
-        axis,
-        anchor[axis] - moved,
-        (weights[0], weights[1], weights[2]),
-        (linear[0], linear[1], linear[2]),
-    )
-    anchor[axis] = moved
-
-
-# A pool of rows, each of which stores one of a shard's micro-clusters.
-
-
-OUTLIER = 0
+# The kinds of micro-cluster, which are also their layers in the grid.
+_OUTLIER = 0
 POTENTIAL = 1
-COUNT, NEXT_SERIAL, CLOCK = range(3)
+COUNT, NEXT_SERIAL, CLOCK = range(3)  # The places in `MicroClusterPool.counters`.
 NO_CLOCK = -(2**63)
-HEADER = np.dtype(
+_HEADER = np.dtype(
     [
         ("weight", "f8"),  # As in the sums: not yet faded to the clock.
         ("variance", "f8"),
@@ -186,10 +49,30 @@ _ROW_BITS = 28
 _ROW_MASK = 2**_ROW_BITS - 1
 NO_HANDLE = 0
 
+_Digits = tuple[float, float, float]
+
+
+class _Sums(NamedTuple):
+    """Weighted sums of points, from which a point can be subtracted exactly.
+
+    Floating-point sums keep rounding errors from every point that was ever in them. Here each term
+    is split into integer digits, which are summed without carry, so nothing is rounded. A row
+    depends only on the points now in it, to the bit.
+
+    Positions are offsets from an anchor, the lattice point nearest to the mean. That keeps squares
+    small however far away the origin is. Moving an anchor by whole lattice steps is exact too.
+    """
+
+    digits: Array  # By row, term (Σwx on each axis, Σw, Σw|x|²) and place, highest first.
+    anchors: Array  # By row and axis, in steps.
+    step_length: float  # A power of two, so that scaling by it is exact.
+
 
 class MicroClusterPool(NamedTuple):
+    """A shard's micro-clusters. Each has the same row in the grid, the sums and the headers."""
+
     grid: Grid
-    sums: Sums
+    sums: _Sums
     headers: Array
     rows: Array  # The `counters[COUNT]` rows in use, then the free ones.
     counters: Array
@@ -197,13 +80,17 @@ class MicroClusterPool(NamedTuple):
 
     @classmethod
     def empty(cls, metric: Metric, radius: float, shards: int, capacity: int) -> "MicroClusterPool":
-        """`radius` is in vector space."""
+        """A pool of free rows, for a `radius` in vector space."""
         centers = np.zeros((capacity, metric.width), metric.dtype)
         grid = Grid.over(
             centers, np.zeros(capacity, np.int64), join_distance(metric, radius, shards)
         )
-        sums = Sums.empty(capacity, metric.width, radius)
-        headers = np.zeros(capacity, HEADER)
+        sums = _Sums(
+            digits=np.zeros((capacity, metric.width + 2, _DIGITS)),
+            anchors=np.zeros((capacity, metric.width)),
+            step_length=2.0 ** math.ceil(math.log2(4 * radius)),
+        )
+        headers = np.zeros(capacity, _HEADER)
         rows = np.arange(capacity)
         headers["handle"] = rows + (1 << _ROW_BITS)
         counters = np.array([0, 0, NO_CLOCK])
@@ -232,89 +119,25 @@ class MicroClusterPool(NamedTuple):
         return np.where(self.headers["handle"][rows] == handles, rows, NONE)
 
 
-@step
-def row_of(pool: MicroClusterPool, handle: int) -> int:
-    row = handle & _ROW_MASK
-    return row if pool.headers[row].handle == handle else NONE
-
-
-@step
-def open_row(pool: MicroClusterPool) -> int:
-    """Start an empty outlier micro-cluster. A row must be free."""
-    row = pool.rows[pool.counters[COUNT]]
-    header = pool.headers[row]
-    header.position = pool.counters[COUNT]
-    header.born_us = pool.counters[CLOCK]
-    pool.grid.serials[row] = pool.counters[NEXT_SERIAL]
-    pool.counters[COUNT] += 1
-    pool.counters[NEXT_SERIAL] += 1
-    return row
-
-
-@step
-def refresh(pool: MicroClusterPool, row: int) -> None:
-    """Recompute a row's header, centre and grid cell from its sums."""
-    header = pool.headers[row]
-    header.weight = total_weight(pool.sums, row)
-    if header.weight == 0:
-        drop(pool, row)
-    else:
-        header.variance = describe(pool.sums, row, pool.grid.centers[row])
-        if pool.average_linkage:
-            pool.grid.variances[row] = header.variance
-        index_row(pool.grid, row, header.kind)
-
-
-@loop
-def drop(pool: MicroClusterPool, row: int) -> None:
-    """Wipe a row. The last row in use takes its position."""
-    unindex_row(pool.grid, row)
-    clear(pool.sums, row)
-    for axis in range(pool.grid.centers.shape[1]):
-        pool.grid.centers[row, axis] = 0
-    pool.grid.variances[row] = 0.0
-    header = pool.headers[row]
-    header.weight = 0.0
-    header.variance = 0.0
-    header.born_us = 0
-    header.kind = OUTLIER
-    header.handle += 1 << _ROW_BITS
-    pool.counters[COUNT] -= 1
-    last = pool.rows[pool.counters[COUNT]]
-    pool.rows[header.position] = last
-    pool.headers[last].position = header.position
-    pool.rows[pool.counters[COUNT]] = row
-
-
-@loop
-def drop_all(pool: MicroClusterPool, rows: Array) -> None:
-    for row in rows:
-        drop(pool, row)
-
-
-@loop
-def _index_all(pool: MicroClusterPool) -> None:
-    for row in pool.rows[: pool.counters[COUNT]]:
-        index_row(pool.grid, row, pool.headers[row].kind)
-
-
-_AHEAD = 8
-
-
 class OnlineParameters(NamedTuple):
+    """The settings, as the kernels take them."""
+
     max_variance: float  # ε², in vector space.
     potential_weight: float  # βμ.
     share: float  # The part of the stream that this shard sees, and so of each threshold.
     half_life_us: int  # 0 if nothing fades.
-    period_us: int
+    period_us: int  # The time between prunings.
 
 
 class SlotColumns(NamedTuple):
-    """Columns by slot."""
+    """The columns of a shard's points that the kernels use, each by slot."""
 
     vectors: Array
     times_us: Array
-    handles: Array
+    handles: Array  # The point's micro-cluster, or NO_HANDLE.
+
+
+# Applying updates, and the passing of time.
 
 
 @loop
@@ -330,7 +153,6 @@ def apply_journal(
     The clock moves to each added point's time, and to each entry's `clocks_us` if there are any.
     """
     for done in range(len(journal)):
-        _prefetch_ahead(points, journal, done)
         is_added = journal[done] >= 0
         slot = journal[done] if is_added else ~journal[done]
         point = points.vectors[slot]
@@ -343,20 +165,20 @@ def apply_journal(
         weight, epochs = _weigh(params, time_us, pool.counters[CLOCK])
         if not is_added:
             row = row_of(pool, points.handles[slot])
-        elif _has_faded_away(params, time_us, pool.counters[CLOCK]):
-            row = NONE
+        elif 0 < _DIGIT_BITS * params.half_life_us < pool.counters[CLOCK] - time_us:
+            row = NONE  # The point is so late that it has faded away.
         else:
-            row = _choose(pool, params, point, weight / (1 << DIGIT_BITS * epochs))
+            row = _choose(pool, params, point, weight / (1 << _DIGIT_BITS * epochs))
             if row == NONE:
                 if pool.counters[COUNT] == len(pool.rows):
                     return done
-                row = open_row(pool)
+                row = _open_row(pool)
         points.handles[slot] = pool.headers[row].handle if is_added and row != NONE else NO_HANDLE
         if row != NONE:
-            add(pool.sums, row, point, weight if is_added else -weight, epochs)
+            _add(pool.sums, row, point, weight if is_added else -weight, epochs)
             if is_added:
-                _promote(pool, params, row, weight / (1 << DIGIT_BITS * epochs))
-            refresh(pool, row)
+                _promote(pool, params, row, weight / (1 << _DIGIT_BITS * epochs))
+            _refresh(pool, row)
     return len(journal)
 
 
@@ -368,9 +190,9 @@ def restore_members(
     for slot in slots:
         row = row_of(pool, points.handles[slot])
         weight, epochs = _weigh(params, points.times_us[slot], pool.counters[CLOCK])
-        if row != NONE and epochs < DIGITS:
-            add(pool.sums, row, points.vectors[slot], weight, epochs)
-            refresh(pool, row)
+        if row != NONE and epochs < _DIGITS:
+            _add(pool.sums, row, points.vectors[slot], weight, epochs)
+            _refresh(pool, row)
 
 
 @loop
@@ -382,7 +204,11 @@ def advance(pool: MicroClusterPool, params: OnlineParameters, clock_us: int) -> 
             _prune(pool, params, clock_us - clock_us % params.period_us)
         epochs = _epoch(params, clock_us) - _epoch(params, before_us)
         if epochs:
-            _shift_all(pool, epochs)
+            # Backwards, because a dropped row's position is taken by the last one.
+            for position in range(pool.counters[COUNT] - 1, -1, -1):
+                row = pool.rows[position]
+                _shift(pool.sums, row, epochs)
+                _refresh(pool, row)
     pool.counters[CLOCK] = clock_us
 
 
@@ -393,18 +219,8 @@ def unit_weight(params: OnlineParameters, clock_us: int) -> float:
 
 
 @step
-def _prefetch_ahead(points: SlotColumns, journal: Array, done: int) -> None:
-    """A removed point, or one in a reused slot, is rarely in the processor's cache."""
-    entry = journal[min(done + _AHEAD, len(journal) - 1)]
-    slot = max(entry, ~entry)
-    prefetch(points.vectors, slot)
-    prefetch(points.times_us, slot)
-    prefetch(points.handles, slot)
-
-
-@step
 def _epoch(params: OnlineParameters, time_us: int) -> int:
-    return time_us // (DIGIT_BITS * params.half_life_us)
+    return time_us // (_DIGIT_BITS * params.half_life_us)
 
 
 @step
@@ -412,19 +228,14 @@ def _weigh(params: OnlineParameters, time_us: int, clock_us: int) -> tuple[float
     """A point's weight in its own epoch, and how many epochs ago that was."""
     if not params.half_life_us:
         return 1.0, 0
-    half_lives = time_us % (DIGIT_BITS * params.half_life_us) / params.half_life_us
+    half_lives = time_us % (_DIGIT_BITS * params.half_life_us) / params.half_life_us
     return np.exp2(half_lives), _epoch(params, clock_us) - _epoch(params, time_us)
-
-
-@step
-def _has_faded_away(params: OnlineParameters, time_us: int, clock_us: int) -> bool:
-    return 0 < DIGIT_BITS * params.half_life_us < clock_us - time_us
 
 
 @step
 def _choose(pool: MicroClusterPool, params: OnlineParameters, point: Array, weight: float) -> int:
     """The nearest potential micro-cluster if it takes the point, else the nearest outlier one."""
-    for kind in range(POTENTIAL, OUTLIER - 1, -1):
+    for kind in range(POTENTIAL, _OUTLIER - 1, -1):
         row, square = nearest(pool.grid, point, kind)
         if row != NONE:
             if pool.average_linkage:  # Within the grid's limit, the radius cannot pass ε.
@@ -442,8 +253,9 @@ def _choose(pool: MicroClusterPool, params: OnlineParameters, point: Array, weig
 def _promote(
     pool: MicroClusterPool, params: OnlineParameters, row: int, added_weight: float
 ) -> None:
+    """Make an outlier micro-cluster a potential one if the added weight takes it past βμ."""
     header = pool.headers[row]
-    if header.kind == OUTLIER:
+    if header.kind == _OUTLIER:
         weight = (header.weight + added_weight) / unit_weight(params, pool.counters[CLOCK])
         if weight > params.potential_weight * params.share * (1 + SLACK):
             header.kind = POTENTIAL
@@ -460,16 +272,186 @@ def _prune(pool: MicroClusterPool, params: OnlineParameters, time_us: int) -> No
         row = pool.rows[position]
         header = pool.headers[row]
         least = params.potential_weight
-        if header.kind == OUTLIER:  # The paper's ξ.
+        if header.kind == _OUTLIER:  # The paper's ξ.
             age_fading = np.exp2((header.born_us - time_us) / params.half_life_us)
             least = (1 - age_fading * period_fading) / (1 - period_fading)
         if header.weight * fading < least * params.share * (1 - SLACK):
-            drop(pool, row)
+            _drop(pool, row)
+
+
+# The rows of the pool.
+
+
+@step
+def row_of(pool: MicroClusterPool, handle: int) -> int:
+    row = handle & _ROW_MASK
+    return row if pool.headers[row].handle == handle else NONE
+
+
+@step
+def _open_row(pool: MicroClusterPool) -> int:
+    """Start an empty outlier micro-cluster. A row must be free."""
+    row = pool.rows[pool.counters[COUNT]]
+    header = pool.headers[row]
+    header.position = pool.counters[COUNT]
+    header.born_us = pool.counters[CLOCK]
+    pool.grid.serials[row] = pool.counters[NEXT_SERIAL]
+    pool.counters[COUNT] += 1
+    pool.counters[NEXT_SERIAL] += 1
+    return row
+
+
+@step
+def _refresh(pool: MicroClusterPool, row: int) -> None:
+    """Recompute a row's header, centre and grid cell from its sums."""
+    header = pool.headers[row]
+    header.weight = _total_weight(pool.sums, row)
+    if header.weight == 0:
+        _drop(pool, row)
+    else:
+        header.variance = _describe(pool.sums, row, pool.grid.centers[row])
+        if pool.average_linkage:
+            pool.grid.variances[row] = header.variance
+        index_row(pool.grid, row, header.kind)
 
 
 @loop
-def _shift_all(pool: MicroClusterPool, epochs: int) -> None:
-    for position in range(pool.counters[COUNT] - 1, -1, -1):
-        row = pool.rows[position]
-        shift(pool.sums, row, epochs)
-        refresh(pool, row)
+def _drop(pool: MicroClusterPool, row: int) -> None:
+    """Wipe a row. The last row in use takes its position."""
+    unindex_row(pool.grid, row)
+    pool.sums.digits[row] = 0.0
+    pool.sums.anchors[row] = 0.0
+    pool.grid.centers[row] = 0
+    pool.grid.variances[row] = 0.0
+    header = pool.headers[row]
+    header.weight = 0.0
+    header.variance = 0.0
+    header.born_us = 0
+    header.kind = _OUTLIER
+    header.handle += 1 << _ROW_BITS
+    pool.counters[COUNT] -= 1
+    last = pool.rows[pool.counters[COUNT]]
+    pool.rows[header.position] = last
+    pool.headers[last].position = header.position
+    pool.rows[pool.counters[COUNT]] = row
+
+
+@loop
+def drop_all(pool: MicroClusterPool, rows: Array) -> None:
+    for row in rows:
+        _drop(pool, row)
+
+
+@loop
+def _index_all(pool: MicroClusterPool) -> None:
+    for row in pool.rows[: pool.counters[COUNT]]:
+        index_row(pool.grid, row, pool.headers[row].kind)
+
+
+# The exact sums.
+
+
+@step
+def _add(sums: _Sums, row: int, point: Array, weight: float, shifts: int) -> None:
+    """Add a point, or with a negative weight take it out.
+
+    The weight's size is from 1 to 2**_DIGIT_BITS, as it was `shifts` calls of `_shift` ago.
+    """
+    digits = sums.digits[row]
+    anchor = sums.anchors[row]
+    is_first = _total_weight(sums, row) == 0
+    weights = _to_digits(weight, shifts)
+    square = 0.0
+    for axis in range(len(point)):
+        position = point[axis] * (1 / sums.step_length)
+        # The digits depend on the point alone: they encode its offset from its own lattice point.
+        own = np.floor(position + _TO_NEAREST)
+        offset = position - own
+        square += offset * offset
+        _accumulate(digits, axis, _to_digits(weight * offset, shifts))
+        if is_first:
+            anchor[axis] = own
+        elif own != anchor[axis]:
+            _translate(
+                digits, axis, own - anchor[axis], weights, _to_digits(weight * offset, shifts)
+            )
+    _accumulate(digits, _WEIGHT, weights)
+    _accumulate(digits, _SQUARE, _to_digits(weight * square, shifts))
+
+
+@step
+def _total_weight(sums: _Sums, row: int) -> float:
+    return _value(sums.digits[row], _WEIGHT)
+
+
+@step
+def _describe(sums: _Sums, row: int, center: Array) -> float:
+    """Write the mean of a row that has weight to `center`, and return its mean square radius."""
+    digits = sums.digits[row]
+    anchor = sums.anchors[row]
+    share = 1 / _total_weight(sums, row)
+    offset_square = 0.0
+    for axis in range(len(center)):
+        offset = _value(digits, axis) * share
+        if not -_TO_NEAREST <= offset < 1 - _TO_NEAREST:
+            _move_anchor(digits, anchor, axis, np.floor(offset + _TO_NEAREST))
+            offset = _value(digits, axis) * share
+        center[axis] = (anchor[axis] + offset) * sums.step_length
+        offset_square += offset * offset
+    variance = _value(digits, _SQUARE) * share - offset_square
+    return variance * sums.step_length**2 if variance > _RESOLUTION * offset_square else 0.0
+
+
+@loop
+def _shift(sums: _Sums, row: int, places: int) -> None:
+    """Divide a row's weights by 2**_DIGIT_BITS, `places` times. The lowest digits fall off."""
+    for term in sums.digits[row]:
+        for place in range(_DIGITS - 1, -1, -1):
+            term[place] = term[place - places] if place >= places else 0.0
+
+
+@step
+def _to_digits(value: float, shifts: int) -> _Digits:
+    """Split a value into whole digits, which are then moved down by `shifts` places."""
+    high = np.rint(value)
+    rest = (value - high) * _BASE
+    middle = np.rint(rest)
+    if shifts == 0:
+        return high, middle, np.rint((rest - middle) * _BASE)
+    if shifts == 1:
+        return 0.0, high, middle
+    return 0.0, 0.0, high if shifts == 2 else 0.0
+
+
+@step
+def _accumulate(digits: Array, term: int, added: _Digits) -> None:
+    for place in range(_DIGITS):
+        digits[term, place] += added[place]
+
+
+@step
+def _value(digits: Array, term: int) -> float:
+    return digits[term, 0] + (digits[term, 1] + digits[term, 2] / _BASE) / _BASE
+
+
+@step
+def _translate(digits: Array, axis: int, steps: float, weights: _Digits, linear: _Digits) -> None:
+    """Move the points whose Σw and Σwx are given by whole steps along an axis."""
+    for place in range(_DIGITS):
+        digits[_SQUARE, place] += steps * (2 * linear[place] + steps * weights[place])
+        digits[axis, place] += steps * weights[place]
+
+
+@loop
+def _move_anchor(digits: Array, anchor: Array, axis: int, steps: float) -> None:
+    weights = digits[_WEIGHT]
+    linear = digits[axis]
+    moved = anchor[axis] + steps
+    _translate(
+        digits,
+        axis,
+        anchor[axis] - moved,
+        (weights[0], weights[1], weights[2]),
+        (linear[0], linear[1], linear[2]),
+    )
+    anchor[axis] = moved

@@ -47,7 +47,10 @@ class DenStreamState:
 
 
 class DenStreamShard:
-    """A ShardModel whose parts are micro-clusters."""
+    """The ShardModel that keeps a table's points in micro-clusters, which are its parts.
+
+    It runs the kernels of `online.py`, and gives them room when the pool is full.
+    """
 
     def __init__(self, table: PointTable, density: Density, shards: int) -> None:
         if not isinstance(table.store, VectorStore):
@@ -65,14 +68,15 @@ class DenStreamShard:
             density.half_life_us,
             density.pruning_period_us,
         )
-        self._pool = MicroClusterPool.empty(table.metric, radius, shards, _FIRST_CAPACITY)
+        self.pool = MicroClusterPool.empty(table.metric, radius, shards, _FIRST_CAPACITY)
         self._handles = np.zeros(0, np.int64)
         self._waiting = np.zeros(0, np.int32)  # The slots of points that are ahead of the clock.
-        self._part_of_row = self._dumped_of_row = self._numbered(self._pool.used_rows)
+        # Each row's index in the last summary, and in the last dump.
+        self._part_of_row = self._dumped_of_row = self._numbered(self.pool.used_rows)
 
     @property
     def clock_us(self) -> int | None:
-        clock_us = int(self._pool.counters[CLOCK])
+        clock_us = int(self.pool.counters[CLOCK])
         return None if clock_us == NO_CLOCK else clock_us
 
     def apply(self, journal: Array) -> None:
@@ -88,7 +92,7 @@ class DenStreamShard:
         if not self._params.half_life_us or not len(journal):
             self._apply(journal, _NO_CLOCKS)
             return
-        clocks_us = np.maximum(clocks_us, self._pool.counters[CLOCK])
+        clocks_us = np.maximum(clocks_us, self.pool.counters[CLOCK])
         is_ahead = self._table.times_us[np.maximum(journal, ~journal)] > clocks_us
         last_us = clocks_us[-1]
         if is_ahead.any():
@@ -108,11 +112,12 @@ class DenStreamShard:
         """Fade and prune up to the stream's clock, and add the points that it reaches."""
         if len(reached := self._take_reached(clock_us)):
             self._apply(reached, _NO_CLOCKS)
-        if clock_us > self._pool.counters[CLOCK]:
-            online.advance(self._pool, self._params, clock_us)
+        if clock_us > self.pool.counters[CLOCK]:
+            online.advance(self.pool, self._params, clock_us)
 
     def summarize(self) -> DenStreamSummary:
-        pool = self._pool
+        """Describe the heaviest micro-clusters that reach this shard's share of βμ."""
+        pool = self.pool
         params = self._params
         unit = online.unit_weight(params, self.clock_us or 0)
         least = params.potential_weight * params.share * unit * (1 - SLACK)
@@ -136,7 +141,8 @@ class DenStreamShard:
         return self._members_of_rows(self._rows(slots))
 
     def dump(self) -> DenStreamState:
-        pool = self._pool
+        """The state for a checkpoint. `memberships` then gives each point's place in it."""
+        pool = self.pool
         rows = self._oldest_first(pool.used_rows)
         self._dumped_of_row = self._numbered(rows)
         return DenStreamState(
@@ -154,7 +160,7 @@ class DenStreamShard:
     def restore(self, state: DenStreamState) -> None:
         """Begin to restore a fresh model. It is ready once all its points are adopted."""
         count = len(state.serials)
-        pool = self._pool = self._pool.with_capacity(max(count, _FIRST_CAPACITY))
+        pool = self.pool = self.pool.with_capacity(max(count, _FIRST_CAPACITY))
         pool.counters[COUNT] = count
         pool.counters[NEXT_SERIAL] = state.next_serial
         pool.counters[CLOCK] = NO_CLOCK if state.clock_us is None else state.clock_us
@@ -167,23 +173,23 @@ class DenStreamShard:
     def adopt(self, slots: Array, memberships: Array) -> None:
         """Add points that were restored to the table, with their dumped memberships."""
         points = self._points()
-        handles = self._pool.headers["handle"][memberships]
+        handles = self.pool.headers["handle"][memberships]
         points.handles[slots] = np.where(memberships == NONE, NO_HANDLE, handles)
-        online.restore_members(self._pool, self._params, points, np.array(slots, np.int32))
+        online.restore_members(self.pool, self._params, points, np.array(slots, np.int32))
         if self._params.half_life_us:
-            ahead = slots[self._table.times_us[slots] > self._pool.counters[CLOCK]]
+            ahead = slots[self._table.times_us[slots] > self.pool.counters[CLOCK]]
             self._waiting = np.concatenate([self._waiting, ahead], dtype=np.int32)
 
     def _apply(self, journal: Array, clocks_us: Array) -> None:
         points = self._points()
         while True:
-            done = online.apply_journal(self._pool, self._params, points, journal, clocks_us)
+            done = online.apply_journal(self.pool, self._params, points, journal, clocks_us)
             if done == len(journal):
                 break
             journal = journal[done:]
             clocks_us = clocks_us[done:]
             self._grow_or_evict()
-        self.work.distance_evaluations = int(self._pool.grid.evaluations[0])
+        self.work.distance_evaluations = int(self.pool.grid.evaluations[0])
 
     def _take_reached(self, clock_us: int) -> Array:
         """End the wait of the points that are not after `clock_us`. Returns them, oldest first."""
@@ -195,11 +201,11 @@ class DenStreamShard:
         return reached[np.lexsort((self._table.ranks[reached], self._table.times_us[reached]))]
 
     def _rows(self, slots: Array) -> Array:
-        return self._pool.rows_of(self._handles[slots])
+        return self.pool.rows_of(self._handles[slots])
 
     def _members_of_rows(self, rows: Array) -> MicroClusterMembers:
         distinct = np.flatnonzero(np.bincount(rows[rows != NONE]))
-        means = self._pool.grid.centers.take(distinct, axis=0)
+        means = self.pool.grid.centers.take(distinct, axis=0)
         return MicroClusterMembers(
             self._numbered(distinct)[rows], self._part_of_row[distinct], means
         )
@@ -209,31 +215,27 @@ class DenStreamShard:
         return online.SlotColumns(self._store.vectors, self._table.times_us, self._handles)
 
     def _grow_or_evict(self) -> None:
-        capacity = len(self._pool.rows)
+        """Free some rows: double the pool, or at its limit drop the lightest quarter."""
+        capacity = len(self.pool.rows)
         most = max_micro_clusters(self._table.metric)
         if capacity < most:
-            self._pool = self._pool.with_capacity(min(2 * capacity, most))
+            self.pool = self.pool.with_capacity(min(2 * capacity, most))
         else:
-            rows = self._pool.used_rows
-            drop_all(self._pool, np.setdiff1d(rows, self._heaviest(rows, most * 3 // 4)))
+            rows = self.pool.used_rows
+            drop_all(self.pool, np.setdiff1d(rows, self._heaviest(rows, most * 3 // 4)))
 
     def _heaviest(self, rows: Array, count: int) -> Array:
         """At most `count` of the rows, in any order. Among equals the newer ones are taken."""
         if len(rows) <= count:
             return rows
-        weights = self._pool.headers["weight"][rows]
-        least = np.partition(weights, -count)[-count]
-        heavier = rows[weights > least]
-        equal = rows[weights == least]
-        wanted = count - len(heavier)
-        newest = np.argpartition(self._pool.grid.serials[equal], -wanted)[-wanted:]
-        return np.concatenate([heavier, equal[newest]])
+        order = np.lexsort((self.pool.grid.serials[rows], self.pool.headers["weight"][rows]))
+        return rows[order[-count:]]
 
     def _oldest_first(self, rows: Array) -> Array:
-        return rows[np.argsort(self._pool.grid.serials[rows])]
+        return rows[np.argsort(self.pool.grid.serials[rows])]
 
     def _numbered(self, rows: Array) -> Array:
         """By row, its index in `rows` or NONE. A last entry maps NONE to itself."""
-        numbers = np.full(len(self._pool.rows) + 1, NONE, np.int32)
+        numbers = np.full(len(self.pool.rows) + 1, NONE, np.int32)
         numbers[rows] = np.arange(len(rows))
         return numbers

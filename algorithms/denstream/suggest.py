@@ -1,4 +1,7 @@
-"""Suggests DenStream's settings for a stream, from a sample and without labels."""
+"""Suggests DenStream's settings for a stream, from a sample and without labels.
+
+For embeddings it cuts the sample's dendrogram. In fewer dimensions it tries many settings.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import product
@@ -23,30 +26,9 @@ from algorithms.denstream.grid import AXES, NONE
 from algorithms.denstream.offline import cluster
 from algorithms.denstream.shard import DenStreamShard
 
-# Settings that were fitted to a sample.
+_LEAST_WEIGHT = 6.0  # With a half-life, min-weight × the default beta must be above 1.
 
-
-class Fit(NamedTuple):
-    density: Density  # Its min_weight counts sampled points.
-    points: int
-    clusters: int
-    clustered: float  # The share of the points that are not noise.
-    near_duplicates: Density | None = None
-
-
-def rounded(value: float, digits: int = 2) -> float:
-    """To significant digits, and within the limits of a radius."""
-    return min(max(float(f"{value:.{digits}g}"), MIN_RADIUS), MAX_RADIUS)
-
-
-# Finds DenStream's settings for a sample of embeddings, by cutting its dendrogram.
-#
-# In many dimensions micro-clusters form by average linkage, so one dendrogram shows what every
-# radius would give, whatever the order of the points. A cut scores by the share of the edges
-# between nearest neighbours that it keeps inside clusters, and gains a tenth for each halving of
-# the clusters' size.
-
-
+# For cutting a dendrogram.
 _MOST_DENDROGRAM_POINTS = 4000
 _NEIGHBOURS = 10
 _GAIN_OF_HALVING = 1.1
@@ -58,8 +40,77 @@ _MOST_WEIGHT = 10
 _DUPLICATE_RADIUS = 0.4  # As a share of the radius of unrelated points.
 _DUPLICATE_REACH = 1.25  # Links the variants of one text.
 
+# For trying many settings.
+_MAX_POINTS = 12_000
+_NODES = 1500
+_COST_OF_A_CUT = 4
+_COST_OF_A_CLUSTER = 0.001  # Prefers fewer clusters, since people read the list.
+_NEARLY_AS_GOOD = 0.04
 
-def cut_dendrogram(metric: Metric, points: Array, rng: np.random.Generator) -> Fit | None:
+
+@dataclass(frozen=True)
+class SuggestedDensity:
+    """The suggested settings, each with a reason to show to the user."""
+
+    radius: float
+    min_weight: float
+    radius_reason: str
+    weight_reason: str
+    reach: float = Density.reach
+    reach_reason: str = "the default"
+    near_duplicates: Density | None = None  # For embeddings: finds copies instead of topics.
+
+    def with_weight_scaled(self, factor: float) -> "SuggestedDensity":
+        return replace(self, min_weight=_rounded(max(self.min_weight * factor, _LEAST_WEIGHT)))
+
+
+def suggest_density(metric: Metric, points: Array, total: int, seed: int) -> SuggestedDensity:
+    """Settings for a stream of `total` live points that do not fade, from a sample of them."""
+    search = _cut_dendrogram if uses_average_linkage(metric) else _search_grid
+    fit = search(metric, points, np.random.default_rng(seed))
+    if fit is None:
+        radius = 100.0 if metric.is_geo else 0.1 if metric.is_spherical else 1.0
+        reason = "a placeholder, as the sample has fewer than two positions"
+        return SuggestedDensity(radius, Density.min_weight, reason, "the default")
+    density = fit.density
+    total = max(total, fit.points)
+    weight = max(density.min_weight * total / fit.points, _LEAST_WEIGHT)
+    return SuggestedDensity(
+        density.radius,
+        _rounded(weight),
+        f"divides {fit.points:,} sampled points best: {fit.clustered:.0%} of them are in hotspots,"
+        f" which number about {fit.clusters}",
+        f"{weight * fit.points / total:.0f} of those points, scaled to {total:,} that do not fade",
+        density.reach,
+        "the default" if density.reach == Density.reach else "the default links distinct groups",
+        fit.near_duplicates,
+    )
+
+
+class _Fit(NamedTuple):
+    """Settings that were fitted to a sample, and what they found in it."""
+
+    density: Density  # Its min_weight counts sampled points.
+    points: int
+    clusters: int
+    clustered: float  # The share of the points that are not noise.
+    near_duplicates: Density | None = None
+
+
+def _rounded(value: float, digits: int = 2) -> float:
+    """Round to significant digits, and keep within the limits of a radius."""
+    return min(max(float(f"{value:.{digits}g}"), MIN_RADIUS), MAX_RADIUS)
+
+
+# Embeddings: cutting the sample's dendrogram.
+#
+# In many dimensions micro-clusters form by average linkage, so one dendrogram shows what every
+# radius would give, whatever the order of the points. A cut scores by the share of the edges
+# between nearest neighbours that it keeps inside clusters, and gains a tenth for each halving of
+# the clusters' size.
+
+
+def _cut_dendrogram(metric: Metric, points: Array, rng: np.random.Generator) -> _Fit | None:
     """The best settings for some of the points, or None if they have under two positions."""
     size = min(len(points), _MOST_DENDROGRAM_POINTS)
     vectors = metric.vectors(points[rng.choice(len(points), size, replace=False)])
@@ -84,11 +135,11 @@ def cut_dendrogram(metric: Metric, points: Array, rng: np.random.Generator) -> F
     hotspots = sizes[sizes >= weight]
 
     def density(chord: float, min_weight: float, reach: float) -> Density:
-        return Density(rounded(metric.distance(chord), 3), None, min_weight, reach=reach)
+        return Density(_rounded(metric.distance(chord), 3), None, min_weight, reach=reach)
 
     topics = density(radius, weight, _REACH)
     duplicates = density(_DUPLICATE_RADIUS * unrelated**0.5, Density.min_weight, _DUPLICATE_REACH)
-    return Fit(topics, size, len(hotspots), hotspots.sum() / size, duplicates)
+    return _Fit(topics, size, len(hotspots), hotspots.sum() / size, duplicates)
 
 
 def _pair_variances(vectors: Array) -> Array:
@@ -109,7 +160,9 @@ def _scores(tree: Array, variances: Array, unrelated: float) -> Array:
     count = min(_NEIGHBOURS + 1, size)
     starts = np.arange(size).repeat(count)
     ends = np.concatenate([np.argpartition(row, count - 1)[:count].copy() for row in variances])
-    starts, ends = starts[starts != ends], ends[starts != ends]
+    is_edge = starts != ends
+    starts = starts[is_edge]
+    ends = ends[is_edge]
     # Noise has nearest neighbours too. An edge as long as the usual distance counts for nothing.
     weights = np.maximum(1 - variances[starts, ends] / unrelated, 0) ** 2
     if not weights.any():
@@ -129,7 +182,7 @@ def _scores(tree: Array, variances: Array, unrelated: float) -> Array:
     return inside * _GAIN_OF_HALVING ** -np.log2(cluster_share) * (1 - cluster_share**2)
 
 
-# Finds DenStream's settings for a sample in few dimensions, by trying many.
+# Few dimensions: trying many settings.
 #
 # A trial's score is its modularity on the graph of nearest neighbours: the share of edges inside
 # clusters, less the share expected by chance. That is 0 both for a single cluster and for all
@@ -138,14 +191,9 @@ def _scores(tree: Array, variances: Array, unrelated: float) -> Array:
 # order.
 
 
-_MAX_POINTS = 12_000
-_NODES = 1500
-_COST_OF_A_CUT = 4
-_COST_OF_A_CLUSTER = 0.001  # Prefers fewer clusters, since people read the list.
-_NEARLY_AS_GOOD = 0.04
-
-
 class _SearchPlan(NamedTuple):
+    """Which settings are tried, and on how many nearest neighbours they are scored."""
+
     neighbours: int
     radii: int
     margin: int  # How many radii on each side of one count towards its score.
@@ -158,7 +206,7 @@ _LOW_DIMENSIONS = _SearchPlan(10, 40, 2, (8, 10, 13, 16, 20, 28, 40), (Density.r
 _HIGH_DIMENSIONS = _SearchPlan(5, 16, 0, (6, 10, 20), (Density.reach, SHORT_REACH))
 
 
-def search_grid(metric: Metric, points: Array, rng: np.random.Generator) -> Fit | None:
+def _search_grid(metric: Metric, points: Array, rng: np.random.Generator) -> _Fit | None:
     """The best settings for some of the points, or None if they have under two positions."""
     size = min(len(points), _MAX_POINTS)
     plan = _LOW_DIMENSIONS if metric.width <= AXES else _HIGH_DIMENSIONS
@@ -172,6 +220,8 @@ def search_grid(metric: Metric, points: Array, rng: np.random.Generator) -> Fit 
 
 
 class _Trials:
+    """Runs DenStream on one sample with many settings, and scores each run."""
+
     def __init__(
         self, metric: Metric, points: Array, plan: _SearchPlan, rng: np.random.Generator
     ) -> None:
@@ -186,9 +236,9 @@ class _Trials:
         self._neighbours, chords = _nearest_neighbours(nodes, plan.neighbours)
         self.spacings = metric.distance(chords)
 
-    def best(self, radii: Array) -> Fit:
+    def best(self, radii: Array) -> _Fit:
         """The least radius that is nearly the best, since larger ones take in more noise."""
-        scores, outcomes = zip(*(self._try(rounded(radius)) for radius in radii), strict=True)
+        scores, outcomes = zip(*(self._try(_rounded(radius)) for radius in radii), strict=True)
         # The best score is often just before clusters merge, so nearby radii count too.
         margin = self._plan.margin
         padded = np.pad(np.array(scores), [(margin, margin), (0, 0)], mode="edge")
@@ -197,7 +247,7 @@ class _Trials:
         radius = np.argmax(safe.max(axis=1) >= safe.max() - _NEARLY_AS_GOOD * abs(safe.max()))
         return outcomes[radius][safe[radius].argmax()]
 
-    def _try(self, radius: float) -> tuple[list[float], list[Fit]]:
+    def _try(self, radius: float) -> tuple[list[float], list[_Fit]]:
         """Stream the points in a new order, and score each weight and reach on the result."""
         metric = self._table.metric
         plan = self._plan
@@ -217,7 +267,7 @@ class _Trials:
             agreement = _adjusted_rand(labels, self._last_labels.get((reach, weight), labels))
             self._last_labels[reach, weight] = labels
             scores.append(self._modularity(labels, shares) * max(agreement, 0))
-            outcomes.append(Fit(density, len(self._slots), count, shares.sum()))
+            outcomes.append(_Fit(density, len(self._slots), count, shares.sum()))
         return scores, outcomes
 
     def _modularity(self, labels: Array, shares: Array) -> float:
@@ -255,43 +305,3 @@ def _nearest_neighbours(vectors: Array, most: int) -> tuple[Array, Array]:
         if len(positions) < len(vectors):
             chords = _nearest_neighbours(positions, 1)[1] / 8  # Well short of a link.
     return neighbours, chords[chords > 0]
-
-
-_LEAST_WEIGHT = 6.0  # With a half-life, min-weight × the default beta must be above 1.
-
-
-@dataclass(frozen=True)
-class SuggestedDensity:
-    radius: float
-    min_weight: float
-    radius_reason: str
-    weight_reason: str
-    reach: float = Density.reach
-    reach_reason: str = "the default"
-    near_duplicates: Density | None = None  # For embeddings: finds copies instead of topics.
-
-    def with_weight_scaled(self, factor: float) -> "SuggestedDensity":
-        return replace(self, min_weight=rounded(max(self.min_weight * factor, _LEAST_WEIGHT)))
-
-
-def suggest_density(metric: Metric, points: Array, total: int, seed: int) -> SuggestedDensity:
-    """Settings for a stream of `total` live points that do not fade, from a sample of them."""
-    search = cut_dendrogram if uses_average_linkage(metric) else search_grid
-    fit = search(metric, points, np.random.default_rng(seed))
-    if fit is None:
-        radius = 100.0 if metric.is_geo else 0.1 if metric.is_spherical else 1.0
-        reason = "a placeholder, as the sample has fewer than two positions"
-        return SuggestedDensity(radius, Density.min_weight, reason, "the default")
-    density = fit.density
-    total = max(total, fit.points)
-    weight = max(density.min_weight * total / fit.points, _LEAST_WEIGHT)
-    return SuggestedDensity(
-        density.radius,
-        rounded(weight),
-        f"divides {fit.points:,} sampled points best: {fit.clustered:.0%} of them are in hotspots,"
-        f" which number about {fit.clusters}",
-        f"{weight * fit.points / total:.0f} of those points, scaled to {total:,} that do not fade",
-        density.reach,
-        "the default" if density.reach == Density.reach else "the default links distinct groups",
-        fit.near_duplicates,
-    )

@@ -213,7 +213,7 @@ def test_a_pickle_holds_nothing_of_a_deleted_point(new, metric, width):
     assert pickles[0] == pickles[1] or isinstance(model, KMeans)
 
 
-@pytest.mark.parametrize("model", [KCenter, KMeans])
+@pytest.mark.parametrize("model", [KCenter, DenStream, KMeans])
 def test_the_docstring_example_runs(model):
     results = doctest.testmod(sys.modules[model.__module__])
     assert results.attempted

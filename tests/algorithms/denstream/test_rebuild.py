@@ -10,14 +10,8 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from algorithms.core.metric import Metric
 from algorithms.core.table import checked_ids
-from algorithms.denstream import Density, DenStreamAnswer, DenStreamLabels
-from algorithms.denstream.merge import (
-    MAX_POSITION_BYTES,
-    hotspots_of,
-    label_clusters,
-    match_distance,
-    remember_labels,
-)
+from algorithms.denstream import Density, DenStreamLabels
+from algorithms.denstream.merge import MAX_POSITION_BYTES, Labelling
 from algorithms.denstream.offline import link_summaries
 from algorithms.model import Work
 from tests.algorithms.denstream.harness import Shard
@@ -29,10 +23,7 @@ PLANE = Metric("euclidean")
 def merged_by_position(shards, memory):
     metric, density, _ = shards[0].settings
     linked = link_summaries([shard.model.summarize() for shard in shards], metric, density, Work())
-    distance = match_distance(metric, density)
-    labelling = label_clusters(linked, memory, distance, rebuilt=True)
-    hotspots = hotspots_of(linked.micro, linked.cluster_of_micro, labelling.labels, metric)
-    return DenStreamAnswer.of(linked, hotspots, remember_labels(linked, labelling, distance))
+    return Labelling(linked, metric, density, memory, by_position=True).answer()
 
 
 def clustered(metric, radius, points, order, count=1, memory=None):

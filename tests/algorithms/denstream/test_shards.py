@@ -85,7 +85,7 @@ def test_labels_outlive_growth_and_a_restore_of_every_shard():
 
 def numbers_held(model):
     """Every array of the pool that a position goes into, whether its rows are in use or not."""
-    grid, sums, headers, *_ = model._pool
+    grid, sums, headers, *_ = model.pool
     arrays = grid.centers, grid.partials, sums.digits, sums.anchors
     arrays += headers["weight"], headers["variance"], grid.buckets.first, grid.bucket_of_row
     return [array.tobytes() for array in arrays]

@@ -29,14 +29,7 @@ from algorithms.denstream import (
     predict_denstream,
 )
 from algorithms.denstream.changes import Change, ChangeTracker, History
-from algorithms.denstream.merge import (
-    Publishable,
-    hotspots_of,
-    label_clusters,
-    match_distance,
-    remember_labels,
-    suppress,
-)
+from algorithms.denstream.merge import Labelling, suppress
 from algorithms.denstream.offline import Linked, link_summaries
 from algorithms.denstream.outlines import covering_discs, has_outlines
 from algorithms.model import Work
@@ -95,29 +88,27 @@ class HotspotAnswer(DenStreamAnswer):
 
 
 def follow_hotspots(
-    linked: Linked, publishable: Publishable, metric: Metric, density: Density, last: MergeInput
+    linked: Linked, metric: Metric, density: Density, last: MergeInput
 ) -> tuple[HotspotAnswer, HotspotState, list[Json]]:
     state = replace(last.state or HotspotState(), next_label=last.next_label)
-    distance = match_distance(metric, density)
     held = state.history.held if state.history else []
-    labelling = label_clusters(linked, state, distance, last.is_newly_built, held)
-    micro, clusters, is_listed = publishable
-    hotspots = hotspots_of(micro, clusters, labelling.labels, metric, is_listed)
+    labelling = Labelling(linked, metric, density, state, last.is_newly_built, held)
 
     # A state that was stored without its settings still tells of another radius.
-    is_rebuilt = last.state is not None and (last.is_rebuilt or distance != state.match_distance)
+    is_rebuilt = last.state is not None and (
+        last.is_rebuilt or labelling.distance != state.match_distance
+    )
     tracker = ChangeTracker(density, state.history, last.clock_us or 0, last.now_us)
-    weights = {hotspot.label: hotspot.weight for hotspot in hotspots}
+    weights = {hotspot.label: hotspot.weight for hotspot in labelling.hotspots}
     history, changes = tracker.follow(weights, labelling.overlaps, is_rebuilt)
 
-    memory = remember_labels(linked, labelling, distance, history.held)
     tracks = [history.tracks[label] for label in weights]
     answer = HotspotAnswer(
-        **vars(DenStreamAnswer.of(linked, hotspots, memory)),
+        **vars(labelling.answer(history.held)),
         first_seen_us=[None if last.clock_us is None else at.first_seen_us for at in tracks],
         growth=list(map(tracker.growth, tracks)),
     )
-    state = HotspotState(**vars(memory), history=history)
+    state = HotspotState(**vars(answer.memory), history=history)
     return answer, state, [change._asdict() for change in changes]
 
 
@@ -279,13 +270,10 @@ class DenStreamModel(MemberModel):
 
     def merge(self, summaries: Sequence[HotspotSummary], last: MergeInput, work: Work) -> Answer:
         linked = link_summaries(summaries, self.metric, self._density, work)
-        publishable = Publishable(linked.micro, linked.cluster_of_micro)
         if self.min_subjects > 1:
             subjects = joined_subjects([summary.subjects for summary in summaries])
-            linked, publishable = suppress(linked, subjects, self.min_subjects)
-        answer, state, changes = follow_hotspots(
-            linked, publishable, self.metric, self._density, last
-        )
+            linked = suppress(linked, subjects, self.min_subjects)
+        answer, state, changes = follow_hotspots(linked, self.metric, self._density, last)
         if self.examples:
             proposed = [summary.examples for summary in summaries]
             centers = np.array([hotspot.center for hotspot in answer.clusters])
