@@ -22,9 +22,10 @@ _NOT_IDS = "ids must be a list of texts or integers"
 
 
 class Estimator(ABC, Generic[Answer]):
-    """One model on one table of points. The answer is computed by the first query after an update.
+    """The base of the library's classes: one model on one table of points.
 
-    A subclass stores each argument of its `__init__` under the same name, and then calls this one.
+    The answer is computed by the first query after an update. A subclass stores each argument of
+    its `__init__` under the same name, and then calls this one.
     """
 
     metric: str
@@ -32,8 +33,9 @@ class Estimator(ABC, Generic[Answer]):
 
     def __init__(self) -> None:
         self._next_id = 0
-        self._columns: list[str] = []  # Of the first DataFrame.
-        self._last_batch: Array | None = None  # Its slots. Only the next insert can reuse one.
+        self._columns: list[str] = []  # The column names of the first DataFrame.
+        # The slots of the last insert, for `labels_`. Only the next insert can reuse one.
+        self._last_batch: Array | None = None
         self._start(Metric(self.metric))
 
     def insert(self, ids: Iterable[Id], points: Any) -> None:
@@ -143,9 +145,9 @@ class Estimator(ABC, Generic[Answer]):
         return Tags(estimator_type="clusterer", target_tags=TargetTags(required=False))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Only the live points. The table's free slots may still hold deleted ones."""
+        """The state holds only live points. The table's free slots may still have deleted ones."""
         table = self._table
-        slots = self._table.live_slots()
+        slots = table.live_slots()
         return {
             "params": self.get_params(),
             "dimensions": table.metric.dimensions,
@@ -180,19 +182,23 @@ class Estimator(ABC, Generic[Answer]):
         """Set `_shard` to a new model of `_table`. Raises ValueError for a wrong parameter."""
 
     @abstractmethod
-    def _solve(self) -> Answer: ...
+    def _solve(self) -> Answer:
+        """Compute the answer for the live points."""
 
     @abstractmethod
-    def _labels(self, slots: Array) -> Array: ...
+    def _labels(self, slots: Array) -> Array:
+        """The label of each live slot, or -1."""
 
     @abstractmethod
-    def _predict(self, metric: Metric, points: Ragged) -> Array: ...
+    def _predict(self, metric: Metric, points: Ragged) -> Array:
+        """The label of each valid point, or -1."""
 
     def _dump(self, slots: Array) -> Any:
         """What a pickle needs besides the live points, which are in `slots`."""
         return None
 
     def _restore(self, slots: Array, dumped: Any) -> None:
+        """Give the new model the points of a pickle, with what `_dump` returned."""
         self._shard.apply(slots)
 
     def _answer(self) -> Answer:
@@ -246,13 +252,14 @@ class Estimator(ABC, Generic[Answer]):
         return rows
 
     def _slot_of(self, id: Id) -> Array:
-        """As an array of one."""
+        """A live point's slot, as an array of one. Raises KeyError for any other id."""
         slots = self._table.slots(_given_ids([id]))
         if slots[0] == NO_SLOT:
             raise KeyError("no live point has this id")
         return slots
 
     def _unused_numbers(self, count: int) -> list[int]:
+        """The next `count` numbers that are not the ids of live points."""
         numbers: list[int] = []
         start = self._next_id
         while missing := count - len(numbers):
@@ -284,7 +291,10 @@ def ordered_ids(ids: Iterable[Id]) -> Ragged:
 
 
 def _given_ids(ids: Any) -> Ragged:
-    """A caller's ids. The text of a float, a mask's entry or a row would name another point."""
+    """A caller's ids as texts. Raises ValueError for floats, masks and tables.
+
+    The text of a float, a mask's entry or a row would name another point.
+    """
     if hasattr(ids, "__array__"):
         array = np.asanyarray(ids)
         if array.ndim != 1 or array.dtype.kind in "mM":

@@ -17,8 +17,10 @@ class Work:
 
 
 class ShardModel(Protocol[Summary_co]):
-    """A model of one PointTable. It divides the live points into parts; merging the summaries of
-    all shards then puts each part in a cluster."""
+    """A model of one PointTable, which divides the live points into parts.
+
+    Merging the summaries of all shards then puts each part in a cluster.
+    """
 
     work: Work
 

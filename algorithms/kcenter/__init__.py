@@ -1,10 +1,9 @@
-"""Fully dynamic k-center, with a lower bound in every answer. See docs/kcenter.md."""
+"""Fully dynamic k-center, with a proof in each answer. `estimator.py` explains the method."""
 
 from algorithms.kcenter.estimator import KCenter, KCenterCluster
 from algorithms.kcenter.merge import KCenterAnswer, KCenterSummary, merge_kcenter, predict_kcenter
-from algorithms.kcenter.shard import MAX_K, KCenterShard
+from algorithms.kcenter.shard import MAX_K, KCenterShard, suggest_outliers
 from algorithms.kcenter.space import DistanceCache
-from algorithms.kcenter.suggest import suggest_outliers
 
 __all__ = [
     "MAX_K",

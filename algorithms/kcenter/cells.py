@@ -1,6 +1,7 @@
-"""Partitions of a shard's points into cells.
+"""Divisions of a shard's points into cells, and the log of changes that they catch up on.
 
-A Level picks its own centres, and VoronoiCells is given them.
+A Level picks its own centres, and VoronoiCells is given them. Both run the kernels of `repair.py`.
+An update only adds to the SlotLog, so cells cost nothing until an answer needs them.
 """
 
 from typing import Any, NamedTuple
@@ -30,11 +31,93 @@ _BUCKETS_PER_CELL = 32
 _MAX_RANK_GROWTH = 4
 _SORTED_POINTS_PER_CELL = 8
 _THRESHOLD_LEEWAY = 1.5
+_MIN_LOG_LENGTH = 1024
 _NO_NEW_CELLS = np.zeros(0, np.uint16), np.zeros(0)
 
 
+class SlotLog:
+    """The slots that have lately changed, so that levels can be updated lazily.
+
+    A position counts all changes ever made. The log keeps no more changes than there are live
+    points. A level that is further behind is rebuilt, which is cheaper.
+    """
+
+    def __init__(self, table: PointTable) -> None:
+        self.table = table
+        self.end = 0
+        self._start = 0  # The position of `_slots[0]`.
+        self._needed = 0  # The first position that is kept.
+        self._slots = np.empty(0, np.uint32)
+        self._queue = np.empty(1, np.uint32)
+        self._points: ShardPoints | None = None
+
+    @property
+    def points(self) -> ShardPoints:
+        if self._points is None:
+            table = self.table
+            if len(self._queue) < (longest := table.capacity + CHUNK):
+                self._queue = np.empty(1 << longest.bit_length(), np.uint32)
+            self._points = ShardPoints(
+                space_of(table.store), table.ranks, self._live(), self._queue
+            )
+        return self._points
+
+    def record(self, journal: Array) -> None:
+        self._points = None
+        end = self.end + len(journal)
+        self.trim_before(end - max(len(self.table), _MIN_LOG_LENGTH))
+        if self._needed > self.end:
+            self._start = end
+            self._needed = end
+            self.end = end
+            return
+        if end - self._start > len(self._slots):
+            kept = self.since(self._needed)
+            self._slots = np.empty(2 * (end - self._needed) + _MIN_LOG_LENGTH, np.uint32)
+            self._slots[: len(kept)] = kept
+            self._start = self._needed
+        self._slots[self.end - self._start : end - self._start] = np.maximum(journal, ~journal)
+        self.end = end
+
+    def trim_before(self, position: int) -> None:
+        self._needed = max(self._needed, position)
+
+    def holds(self, position: int) -> bool:
+        return position >= self._needed
+
+    def since(self, position: int) -> Array:
+        return self._slots[position - self._start : self.end - self._start]
+
+    def _live(self) -> Array:
+        return self.table.live
+
+
+class InlierLog(SlotLog):
+    """A SlotLog of the table without its outliers. Call `exclude` before a level catches up."""
+
+    def __init__(self, table: PointTable) -> None:
+        super().__init__(table)
+        self._is_inlier = np.zeros(0, np.bool_)
+        self._excluded = np.zeros(0, np.int64)
+
+    def record(self, journal: Array) -> None:
+        super().record(journal)
+        slots = np.maximum(journal, ~journal)
+        self._is_inlier = grown(self._is_inlier, self.table.capacity)
+        self._is_inlier[slots] = self.table.live[slots]
+
+    def exclude(self, slots: Array) -> None:
+        """Hide these slots in place of those hidden before."""
+        self.record(np.setxor1d(self._excluded, slots))
+        self._is_inlier[slots] = False
+        self._excluded = slots
+
+    def _live(self) -> Array:
+        return self._is_inlier
+
+
 class Cells:
-    """At most `limit` cells, whose members are within `threshold` of their centre."""
+    """A division into at most `limit` cells, each with members within `threshold` of its centre."""
 
     def __init__(self, threshold: float, limit: int, work: Work) -> None:
         self.threshold = threshold
@@ -61,7 +144,7 @@ class Cells:
 
     @property
     def _state(self) -> Any:
-        """A view. It is never kept, because a copy of a view no longer follows its array."""
+        """A new view of the state. A kept one would no longer follow its array after a copy."""
         return self._arrays.state[0]
 
     def __len__(self) -> int:
@@ -91,6 +174,7 @@ class Cells:
         return self._arrays.owners[slots]
 
     def members(self, points: ShardPoints, number: int) -> Array:
+        """The slots in a cell. Its list is compacted on the way, which changes no result."""
         compact(self._arrays, points, number)
         return points.queue[: self._arrays.cells["size"][number]].astype(np.int64)
 
@@ -158,6 +242,7 @@ class Level(Cells):
         return self.centers(self.numbers()[: self.capacity + 1])
 
     def catch_up(self, table: PointTable, points: ShardPoints, changed: Array) -> None:
+        """Repair the level after changes, and take in later ranks until it fails or has all."""
         self._remove_changed(points, changed)
         self._assign_queued(points)
         while not self.has_failed and (max_rank := int(self._state["max_rank"])) < LAST_RANK:
@@ -168,6 +253,7 @@ class Level(Cells):
             )
             repair.enqueue_unassigned(self._arrays, points, table.extent)
             waiting = points.queue[: self._state["queue_tail"]]
+            # Sorting spares the rest of that work, but pays only while the queue is short.
             if len(waiting) <= _SORTED_POINTS_PER_CELL * self.capacity:
                 waiting[:] = waiting[np.argsort(points.ranks[waiting])]
             self._assign_queued(points)
@@ -175,7 +261,7 @@ class Level(Cells):
 
 
 class VoronoiCells(Cells):
-    """Assigns each point to the nearest given centre, which must be within `threshold`."""
+    """The cells of given centres. Each point is with the nearest, and within `threshold`."""
 
     @classmethod
     def around(cls, threshold: float, limit: int, work: Work) -> "VoronoiCells":
@@ -193,6 +279,7 @@ class VoronoiCells(Cells):
     def catch_up(
         self, table: PointTable, points: ShardPoints, changed: Array, centers: Array
     ) -> None:
+        """Catch up on changes, and move to these centres."""
         self._remove_changed(points, changed)
         numbers = self.numbers()
         present = self.centers(numbers)
@@ -208,98 +295,11 @@ class VoronoiCells(Cells):
         self._assign_queued(points)
 
 
-# A log of recently changed slots, so that levels can be updated lazily.
-
-
-_MIN_LENGTH = 1024
-
-
-class SlotLog:
-    """A position counts all changes ever made.
-
-    The log keeps no more changes than there are live points. A level that is further behind is
-    rebuilt, which is cheaper.
-    """
-
-    def __init__(self, table: PointTable) -> None:
-        self.table = table
-        self.end = 0
-        self._start = 0  # The position of `_slots[0]`.
-        self._needed = 0
-        self._slots = np.empty(0, np.uint32)
-        self._queue = np.empty(1, np.uint32)
-        self._points: ShardPoints | None = None
-
-    @property
-    def points(self) -> ShardPoints:
-        if self._points is None:
-            table = self.table
-            if len(self._queue) < (longest := table.capacity + CHUNK):
-                self._queue = np.empty(1 << longest.bit_length(), np.uint32)
-            self._points = ShardPoints(
-                space_of(table.store), table.ranks, self._live(), self._queue
-            )
-        return self._points
-
-    def record(self, journal: Array) -> None:
-        self._points = None
-        end = self.end + len(journal)
-        self.trim_before(end - max(len(self.table), _MIN_LENGTH))
-        if self._needed > self.end:
-            self._start = end
-            self._needed = end
-            self.end = end
-            return
-        if end - self._start > len(self._slots):
-            kept = self.since(self._needed)
-            self._slots = np.empty(2 * (end - self._needed) + _MIN_LENGTH, np.uint32)
-            self._slots[: len(kept)] = kept
-            self._start = self._needed
-        self._slots[self.end - self._start : end - self._start] = np.maximum(journal, ~journal)
-        self.end = end
-
-    def trim_before(self, position: int) -> None:
-        self._needed = max(self._needed, position)
-
-    def holds(self, position: int) -> bool:
-        return position >= self._needed
-
-    def since(self, position: int) -> Array:
-        return self._slots[position - self._start : self.end - self._start]
-
-    def _live(self) -> Array:
-        return self.table.live
-
-
-class InlierLog(SlotLog):
-    """Shows the table without its outliers. Call `exclude` before a level catches up."""
-
-    def __init__(self, table: PointTable) -> None:
-        super().__init__(table)
-        self._is_inlier = np.zeros(0, np.bool_)
-        self._excluded = np.zeros(0, np.int64)
-
-    def record(self, journal: Array) -> None:
-        super().record(journal)
-        slots = np.maximum(journal, ~journal)
-        self._is_inlier = grown(self._is_inlier, self.table.capacity)
-        self._is_inlier[slots] = self.table.live[slots]
-
-    def exclude(self, slots: Array) -> None:
-        """Hide these slots in place of those hidden before."""
-        self.record(np.setxor1d(self._excluded, slots))
-        self._is_inlier[slots] = False
-        self._excluded = slots
-
-    def _live(self) -> Array:
-        return self._is_inlier
-
-
-# A summary, together with the cells that it describes.
-
-
 class ShardPartition(NamedTuple):
-    """Its centres are valid until the cells' revision changes."""
+    """A summary, together with the cells that it describes.
+
+    Its centres are valid until the cells' revision changes.
+    """
 
     cells: Cells
     revision: int
@@ -312,9 +312,14 @@ class ShardPartition(NamedTuple):
         """Describe the cells `numbers`, or all of them."""
         numbers = cells.numbers() if numbers is None else numbers
         slots = cells.centers(numbers)
-        ids = table.ids(slots)
-        points = table.store.dump(slots)
-        summary = KCenterSummary(ids, points, cells.sizes(numbers), cells.radii(numbers), [], 0.0)
+        summary = KCenterSummary(
+            ids=table.ids(slots),
+            points=table.store.dump(slots),
+            sizes=cells.sizes(numbers),
+            radii=cells.radii(numbers),
+            witness_ids=[],
+            witness_gap=0.0,
+        )
         part_of_cell = np.full(cells.limit + 1, -1)
         part_of_cell[numbers] = np.arange(len(numbers))
         return cls(cells, cells.revision, numbers, part_of_cell, summary)
@@ -323,7 +328,7 @@ class ShardPartition(NamedTuple):
         return self._replace(summary=replaced(self.summary, **fields))
 
     def current_summary(self) -> KCenterSummary:
-        """While only sizes change, the summaries share all their other fields."""
+        """The summary with the cells' present sizes. It shares all its other fields."""
         return replaced(self.summary, sizes=self.cells.sizes(self.numbers))
 
     def centers(self) -> Array:

@@ -1,4 +1,27 @@
-"""k-center for use in one process."""
+"""k-center: k of the live points as centres, so that the farthest point is near one of them.
+
+The method is that of Chan, Guerquin and Sozio, "Fully Dynamic k-Center Clustering" (WWW 2018).
+docs/kcenter.md lists where Shoal departs from it.
+
+Each point has a *rank*, a seeded hash of its id. For a guess β at the best radius, a *level* visits
+the points in order of rank, and makes a centre of each that is more than 2β from all centres so
+far. A centre and the points that it covers are a *cell*. A level with at most k centres *holds*,
+and covers everything within 2β. One with more has *failed*, and its first k + 1 centres are
+*witnesses*: any k centres make two of them share one, so the best radius is above β. A level that
+holds, just above one that fails, is therefore within 2 + ε of the best.
+
+An update only notes its slot in a log. An answer then takes these steps:
+
+1. `levels.py` searches for the boundary between levels that fail and levels that hold. Each level
+   that it visits (`cells.py`) catches up on the log, by local repairs (`repair.py`).
+2. `shard.py` runs that search with room for many more than k centres. The cells of the level that
+   it finds are a *net*, which stands for all points. If the net is too coarse to prove the ratio,
+   the shard uses the k clusters of the paper's answer.
+3. `merge.py` treats the cells of all shards as balls. Farthest-first gives k centres and witnesses,
+   and a local search (`search.py`) swaps centres to cover the balls with a smaller radius.
+
+`space.py` computes the distances for all of these. This file runs them on one shard.
+"""
 
 from dataclasses import dataclass
 
@@ -24,6 +47,8 @@ from algorithms.model import Work
 
 @dataclass(frozen=True)
 class KCenterCluster:
+    """One cluster of an answer. Its radius is in the metric's units."""
+
     id: str  # Of the point that is its centre.
     center: Array
     size: int
@@ -33,10 +58,16 @@ class KCenterCluster:
 class KCenter(Estimator[KCenterAnswer]):
     """At most k centres for a set of points under inserts and deletes, within 2 + ε of the best.
 
-    Based on Chan, Guerquin and Sozio, "Fully Dynamic k-Center Clustering" (WWW 2018). The answer
-    depends only on the live points and the settings. A cluster is named by its centre's id.
-    `predict` and `labels_` give the nearest centre's index in `clusters()`, as scikit-learn needs
-    integers. `outliers` is a count, or a share such as "0.5%", that may be left uncovered.
+    The answer depends only on the live points and the settings. A cluster is named by its centre's
+    id. `predict` and `labels_` give the nearest centre's index in `clusters()`, as scikit-learn
+    needs integers.
+
+    Parameters:
+        k: The most centres.
+        epsilon: ε. The radius is at most 2 + ε times the answer's lower bound.
+        metric: "euclidean", "geo", "cosine", "hausdorff" or "geo-hausdorff".
+        seed: The key of the hash that ranks the points.
+        outliers: A count of points, or a share such as "0.5%", that may be left uncovered.
 
     >>> model = KCenter(k=2)
     >>> model.insert(["a", "b", "c", "d"], [[0, 0], [1, 0], [2, 0], [9, 0]])
@@ -77,12 +108,11 @@ class KCenter(Estimator[KCenterAnswer]):
         return self._answer() if refine else self._merged(self._shard.summarize_unrefined(), refine)
 
     def clusters(self) -> list[KCenterCluster]:
-        """In the order of their centres' ids."""
+        """The clusters, in the order of their centres' ids."""
         answer = self._answer()
         centers = map(np.array, answer.centers)
-        sizes = answer.sizes
-        radii = answer.radii
-        return list(map(KCenterCluster, answer.center_ids, centers, sizes.tolist(), radii.tolist()))
+        columns = answer.center_ids, centers, answer.sizes.tolist(), answer.radii.tolist()
+        return list(map(KCenterCluster, *columns))
 
     def cluster_of(self, id: Id) -> str | None:
         """The id of a point's centre, or None for an outlier. Raises KeyError if it is not live."""
@@ -104,7 +134,7 @@ class KCenter(Estimator[KCenterAnswer]):
 
     def _start_model(self) -> None:
         self._shard = KCenterShard(self._table, self.k, self.epsilon, outliers=self.outliers)
-        # By `refine`.
+        # The last merge and its slow distances, kept apart for each value of `refine`.
         self._last: dict[bool, tuple[KCenterSummary, KCenterAnswer]] = {}
         self._distances = {refine: DistanceCache() for refine in (False, True)}
 

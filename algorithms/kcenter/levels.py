@@ -1,4 +1,7 @@
-"""A shard's net: the finest level whose cells fit in a summary."""
+"""The search for the lowest guess β whose level holds, and the paper's answer from that level.
+
+Only the levels that a search visits are built, and they are kept for the next search.
+"""
 
 import math
 import sys
@@ -7,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from algorithms.core.arrays import Array
-from algorithms.core.metric import Metric
 from algorithms.kcenter.cells import Level, ShardPartition, SlotLog, VoronoiCells
 from algorithms.kcenter.repair import LAST_RANK, keeps_centers
 from algorithms.kcenter.space import (
@@ -15,12 +17,8 @@ from algorithms.kcenter.space import (
     DistanceCache,
     FarthestFirst,
     PointSet,
-    is_flat,
 )
 from algorithms.model import Work
-
-# The search for the lowest guess β whose level holds. Only the levels it visits are built.
-
 
 # Thresholds are powers of this ratio. A failed level has more centres than balls of half its
 # threshold can cover. So with a ratio above 2, all levels below a failed one fail too, and every
@@ -32,9 +30,11 @@ _HIGHEST_EXPONENT = 110
 _MAX_BISECTIONS = 40
 _SPARE_NETS = 1
 _SPARE_GUESSES = 4
+# After more changes than this, it is quicker to update the levels than to check that they hold.
+_MAX_CHECKED_CHANGES = 64
 
 
-class VisitedLevels(NamedTuple):
+class _VisitedLevels(NamedTuple):
     """All that decided a search, as `repair.keeps_centers` takes it."""
 
     centers: Array
@@ -43,7 +43,7 @@ class VisitedLevels(NamedTuple):
 
 
 class LevelSearch:
-    """Searches among levels of at most `capacity` centres each.
+    """A search among levels of at most `capacity` centres each.
 
     With `has_nets` the levels' cells are used, and otherwise only their centres.
     """
@@ -85,6 +85,7 @@ class LevelSearch:
             if not (exact := self.level(0.0)).has_failed:
                 return None, exact
             self._exponent = self._first_guess(exact)
+        # Gallop outwards from the last boundary, and then bisect.
         low = self._exponent - 1
         high = self._exponent
         stride = 1
@@ -92,14 +93,19 @@ class LevelSearch:
             if not (exact := self.level(0.0)).has_failed:
                 self._exponent = None
                 return None, exact
-            low, high, stride = max(low - stride, _LOWEST_EXPONENT), low, 2 * stride
+            high = low
+            low = max(low - stride, _LOWEST_EXPONENT)
+            stride *= 2
         while self._fails(high):
             low = high
             high = min(high + stride, _HIGHEST_EXPONENT)
-            stride = 2 * stride
+            stride *= 2
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if self._fails(middle) else (low, middle)
+            if self._fails(middle):
+                low = middle
+            else:
+                high = middle
         self._exponent = high
         return self._current(LEVEL_RATIO**low), self._current(LEVEL_RATIO**high)
 
@@ -115,10 +121,13 @@ class LevelSearch:
             if high <= step * low:
                 break
             middle = self.level(float(metric.chord(math.sqrt(low) * math.sqrt(high))))
-            failed, holding = (middle, holding) if middle.has_failed else (failed, middle)
+            if middle.has_failed:
+                failed = middle
+            else:
+                holding = middle
         return failed, holding
 
-    def visited_levels(self) -> VisitedLevels:
+    def visited_levels(self) -> _VisitedLevels:
         thresholds = np.array(sorted(self._visited))
         ranks = self.log.points.ranks
         centers = np.full((len(thresholds), self._capacity + 1), -1)
@@ -126,15 +135,14 @@ class LevelSearch:
             slots = self._levels[threshold][0].first_centers()
             row[: len(slots)] = slots
         max_ranks = np.where(centers[:, -1] < 0, np.uint64(LAST_RANK), ranks[centers[:, -1]])
-        return VisitedLevels(centers, thresholds * thresholds, max_ranks)
+        return _VisitedLevels(centers, thresholds * thresholds, max_ranks)
 
     def drop_unused_levels(self) -> None:
         """Drop the levels that the last search did not visit, except the few most recent."""
         spares = _SPARE_NETS if self._has_nets else _SPARE_GUESSES
-        for threshold in list(self._levels)[: -(len(self._visited) + spares)]:
-            del self._levels[threshold]
+        recent = list(self._levels)[-(len(self._visited) + spares) :]
         for threshold, (_, position) in list(self._levels.items()):
-            if not self.log.holds(position):
+            if threshold not in recent or not self.log.holds(position):
                 del self._levels[threshold]
         self._visited.clear()
         positions = (position for _, position in self._levels.values())
@@ -153,15 +161,11 @@ class LevelSearch:
         return round(math.log(spread, LEVEL_RATIO)) if spread else 0
 
 
-# The answer of Chan, Guerquin and Sozio: a level that holds, just above one that fails.
-
-
-# After more changes than this, it is quicker to update the levels than to check that they hold.
-_MAX_CHECKED_CHANGES = 64
-
-
 class LevelClusters:
-    """k clusters whose radius is at most `ratio` times half the gap between k + 1 witnesses."""
+    """The answer of Chan, Guerquin and Sozio: a level that holds, just above one that fails.
+
+    It has k clusters whose radius is at most `ratio` times half the gap between k + 1 witnesses.
+    """
 
     def __init__(self, log: SlotLog, k: int, ratio: float, work: Work) -> None:
         self.levels = LevelSearch(log, k, False, work)
@@ -172,17 +176,21 @@ class LevelClusters:
         self._cache = DistanceCache() if log.table.metric.has_paths else None
         self._voronoi: VoronoiCells | None = None
         self._position = 0  # Of `_voronoi` in the log.
-        self._last: tuple[ShardPartition, VisitedLevels] | None = None
+        self._last: tuple[ShardPartition, _VisitedLevels] | None = None
 
+    @property
     def oldest_position(self) -> int:
-        """The first change in the log that is still needed. What is too far behind is dropped."""
+        """The first change in the log that is still needed."""
+        oldest = min(self.levels.oldest_position, self._log.end)
+        return oldest if self._voronoi is None else min(oldest, self._position)
+
+    def drop_lagging(self) -> None:
+        """Drop the levels and cells that are too far behind to catch up on the log."""
         if not self._log.holds(self.levels.oldest_position):
             self.levels.drop_unused_levels()
         if not self._log.holds(self._position):
             self._voronoi = None
             self._last = None
-        oldest = min(self.levels.oldest_position, self._log.end)
-        return oldest if self._voronoi is None else min(oldest, self._position)
 
     def partition(self) -> ShardPartition:
         partition = self._with_same_centers()
@@ -192,12 +200,15 @@ class LevelClusters:
         return partition
 
     def _with_same_centers(self) -> ShardPartition | None:
-        """Most updates change no level's centres. The levels can then catch up on them later."""
+        """The last partition brought up to date, or None if some level's centres may have changed.
+
+        Most updates change no centres. The levels can then catch up on them later.
+        """
         log = self._log
         voronoi = self._voronoi
         if self._last is None or voronoi is None or not log.holds(self._position):
             return None
-        (partition, visited) = self._last
+        partition, visited = self._last
         changed = log.since(self._position)
         if len(changed) > _MAX_CHECKED_CHANGES or not keeps_centers(log.points, changed, *visited):
             return None
@@ -245,44 +256,3 @@ class LevelClusters:
         self._voronoi = voronoi
         self._position = log.end
         return voronoi
-
-
-_MAX_NET_WIDTH = 64
-# A net's radii are rounded up, so that most updates change nothing in a summary but its sizes.
-_RADIUS_BITS = 7
-
-
-def net_capacity(metric: Metric, k: int, shards: int) -> int:
-    """The most parts that a summary has. Finer parts give better centres, and a slower merge."""
-    if metric.width > _MAX_NET_WIDTH:
-        # A few balls in so many dimensions are hardly smaller than the clusters themselves.
-        return k
-    if not is_flat(metric):
-        return max(min(8 * k, 2048), 2 * k, 64)
-    return max(min(max(64 * k, 200 * max(k, 20) // shards), 8192), 4 * k, 512)
-
-
-def find_net(levels: LevelSearch, k: int, outliers: int) -> Level | None:
-    """The net, or None if leaving out so many points could leave it no more than k cells."""
-    finer, net = levels.boundary()
-    levels.drop_unused_levels()
-    if finer is None:  # Each cell is one position.
-        return net
-    net.assign_to_nearest(levels.log.points)
-    light_cells = 0
-    if outliers:
-        sizes = np.sort(net.sizes(net.numbers()))
-        light_cells = int(np.count_nonzero(sizes.cumsum() <= outliers))
-    return net if len(net) - light_cells > k else None
-
-
-def still_describes(partition: ShardPartition, net: Level) -> bool:
-    """Whether a partition with rounded radii is right but for its sizes."""
-    if partition.cells is not net or partition.revision != net.revision:
-        return False
-    return np.array_equal(partition.summary.radii, rounded_up(net.radii(partition.numbers)))
-
-
-def rounded_up(radii: Array) -> Array:
-    dropped_bits = (1 << (53 - _RADIUS_BITS)) - 1
-    return ((radii.view(np.int64) + dropped_bits) & ~dropped_bits).view(np.float64)

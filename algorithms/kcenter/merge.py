@@ -1,4 +1,9 @@
-"""Merges the summaries of all shards into k centres and a lower bound."""
+"""k-center's merge: from the summaries of all shards to k centres and a lower bound.
+
+Each part of a summary is a ball. Farthest-first over the balls' centres gives k centres and k + 1
+witnesses, and a local search then looks for centres that cover the balls with a smaller radius.
+The lower bound comes from the witnesses that lie furthest apart: the merge's own, or a shard's.
+"""
 
 import math
 from collections.abc import Sequence
@@ -24,10 +29,11 @@ from algorithms.kcenter.search import (
 from algorithms.kcenter.space import DistanceCache, FarthestFirst, PointSet, space_of
 from algorithms.model import Work
 
-# A shard's k-center summary, and the merged answer.
+# Across shards, parts can be as large as clusters. Their points then end up far nearer to a centre
+# than distance plus radius says, and a search on that sum spends centres where none is needed.
+_COARSE_RADIUS_WEIGHT = 0.25
 
-
-Record = TypeVar("Record", "KCenterSummary", "KCenterAnswer")
+_Record = TypeVar("_Record", "KCenterSummary", "KCenterAnswer")
 
 
 @dataclass(frozen=True)
@@ -68,22 +74,18 @@ class KCenterAnswer:
     outliers: int = 0
 
 
-def replaced(record: Record, **fields: Any) -> Record:
-    """As `dataclasses.replace`, which is too slow to call twice for every update."""
+def replaced(record: _Record, **fields: Any) -> _Record:
+    """A copy with some fields changed. `dataclasses.replace` is too slow for every update."""
     copy = object.__new__(type(record))
     vars(copy).update(vars(record), **fields)
     return copy
 
 
-# Across shards, parts can be as large as clusters. Their points then end up far nearer to a centre
-# than distance plus radius says, and a search on that sum spends centres where none is needed.
-_COARSE_RADIUS_WEIGHT = 0.25
-
-Witnesses = tuple[float, list[str]]  # A gap, and the ids of points that are at least so far apart.
-
-
 class Parts:
-    """One or more balls. Farthest-first picks k centres, and one more pick gives the witnesses."""
+    """The balls that k centres must cover. There is at least one.
+
+    Farthest-first picks k centres among them, and one more pick gives the witnesses.
+    """
 
     def __init__(self, items: PointSet, radii: Array, k: int) -> None:
         self.items = items
@@ -140,7 +142,8 @@ def merge_kcenter(
     center_ids = ids.take(centers).texts()
     order = np.array(sorted(range(len(centers)), key=center_ids.__getitem__))
     clusters = np.full(ids.size, NO_LABEL)
-    clusters[items.slots] = of_item = np.argsort(order)[traversal.nearest]
+    of_item = np.argsort(order)[traversal.nearest]
+    clusters[items.slots] = of_item
     witness_gap, witness_ids = max(
         (parts.witness_gap, ids.take(parts.witness_slots()).texts()), *witnesses
     )
@@ -201,8 +204,11 @@ def _loaded(summaries: Sequence[KCenterSummary], starts: Array, metric: Metric) 
 
 def _keep_witnesses(
     summary: KCenterSummary, k: int, squares: Array, is_outlier: Array
-) -> Witnesses:
-    """Keep k + 1 of a shard's witnesses covered, for they prove that its parts are small enough."""
+) -> tuple[float, list[str]]:
+    """Keep k + 1 of a shard's witnesses covered, for they prove that its parts are small enough.
+
+    It takes their parts out of `is_outlier`, and returns their gap and their ids.
+    """
     parts = np.array(summary.witness_parts, np.int64)
     kept = np.argsort(squares[parts], kind="stable")[: k + 1]
     is_outlier[parts[kept]] = False

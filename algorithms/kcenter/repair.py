@@ -1,4 +1,8 @@
-"""The kernels that update cells after inserts and deletes.
+"""The flat arrays that divide a shard's points into cells, and the kernels that repair them.
+
+A repair takes the changed points out of their cells, and puts those that need a cell in a queue.
+Each queued point then joins a centre or becomes one. A cell that loses its centre, or whose centre
+a new one covers, is closed, and its members join the queue.
 
 The invariant: centres are more than the threshold apart, and every other point is within the
 threshold of a centre of lower rank. Only the centres that a greedy pass in order of rank picks
@@ -22,13 +26,24 @@ from algorithms.kcenter.space import (
     square,
 )
 
-# The flat arrays that store a partition of a shard's points into cells.
-
-
 # Cells are numbered from 1, so that a new column of zeros says that no point has one.
-NO_CELL = 0
-QUEUED = 0xFFFF
+_NO_CELL = 0
+_QUEUED = 0xFFFF
 LAST_RANK = 2**64 - 1
+_LOOKAHEAD = 16  # How far ahead in the queue a point is fetched into the processor's cache.
+# Squared. A centre over twice as far from a point's centre as the point is cannot be nearer.
+_SEPARATION = (2 * ROUNDING_MARGIN) ** 2
+
+NODE_BITS = 5  # A centre has a node in each of up to 27 boxes of the grid.
+BOX_WIDTH = 1.01  # In thresholds.
+# Further out, rounding could put two points within the threshold more than one box apart.
+_LAST_BOX = 2.0**40
+# Absorbs differences whose squares are too small for a float, and which count as no distance.
+_NEGLIGIBLE = 1e-130
+
+CHUNK = 32  # Words of the pool.
+# The end of chunk 0, which is never used. A list that ends here is empty, and has no room.
+_EMPTY_LIST = CHUNK - 1
 
 CELL = np.dtype(
     [
@@ -80,18 +95,295 @@ class ShardPoints(NamedTuple):
 
 
 class CellArrays(NamedTuple):
+    """One division of a shard's points into cells, as the kernels take it."""
+
     state: Array  # One STATE.
     cells: Array  # CELL by cell number.
-    owners: Array  # The cell of each slot, NO_CELL or QUEUED.
+    owners: Array  # The cell of each slot, _NO_CELL or _QUEUED.
     pool: Array  # The cells' lists of members.
     bands: Array  # For each entry of the pool, roughly how far the point is from its centre.
     buckets: Array  # The grid of centres.
     links: Array
 
 
+# Repairs.
+
+
+@loop
+def remove_changed(arrays: CellArrays, points: ShardPoints, changed: Array) -> None:
+    """Take slots that have changed out of their cells, and queue those that are live now."""
+    state = arrays.state[0]
+    for slot in changed:
+        number = signed(arrays.owners[slot])
+        if number == _QUEUED:
+            continue
+        if number != _NO_CELL:
+            cell = arrays.cells[number]
+            arrays.owners[slot] = _NO_CELL
+            cell.size -= 1
+            if cell.slot == slot:
+                close_cell(arrays, points, number)
+            elif _needs_compaction(arrays, number):
+                compact(arrays, points, number)
+            cell.is_stale |= cell.farthest == slot
+        if points.live[slot] and points.ranks[slot] <= state.max_rank:
+            _enqueue(arrays, points, slot)
+
+
+@loop
+def enqueue_unassigned(arrays: CellArrays, points: ShardPoints, extent: int) -> None:
+    """Queue all points up to `max_rank` that have no cell."""
+    max_rank = arrays.state[0].max_rank
+    for slot in range(unsigned(extent)):
+        if points.ranks[slot] <= max_rank and points.live[slot] and arrays.owners[slot] == _NO_CELL:
+            _enqueue(arrays, points, slot)
+
+
+@loop
+def assign_queued(arrays: CellArrays, points: ShardPoints) -> None:
+    """Give each queued point to a centre within the threshold, or make it one."""
+    state = arrays.state[0]
+    while state.queue_head < state.queue_tail:
+        slot = _queued(points, state.queue_head)
+        if state.queue_head + _LOOKAHEAD < state.queue_tail:
+            upcoming = _queued(points, state.queue_head + _LOOKAHEAD)
+            prefetch(points.space.values, upcoming)
+            prefetch(points.ranks, upcoming)
+            prefetch(points.live, upcoming)
+            prefetch(arrays.owners, upcoming)
+        state.queue_head += 1
+        arrays.owners[slot] = _NO_CELL
+        rank = points.ranks[slot]
+        if points.live[slot] and rank <= state.max_rank:
+            projection = project(points.space, slot)
+            number, gap = _nearest(arrays, points, projection, rank)
+            if number == _NO_CELL:
+                _make_center(arrays, points, projection)
+            else:
+                _add_member(arrays, number, slot, _band_of(arrays, gap))
+                _grow_radius(arrays, number, slot, gap)
+    state.queue_head = 0
+    state.queue_tail = 0
+
+
+@loop
+def assign_to_nearest(
+    arrays: CellArrays, points: ShardPoints, new_cells: Array, xs: Array, neighbours: Array
+) -> None:
+    """Move points to those of `new_cells` that are nearer, and make all radii exact.
+
+    `new_cells` is sorted by first coordinate, given in `xs`. `neighbours` is scratch space of the
+    same length.
+    """
+    state = arrays.state[0]
+    for number in range(1, len(arrays.cells)):
+        cell = arrays.cells[number]
+        if not cell.is_open:
+            continue
+        center = _center_of(cell)
+        count = 0
+        limit = _SEPARATION * cell.square
+        contested = cell.square
+        if cell.square:
+            span = math.sqrt(limit)
+            for position in range(np.searchsorted(xs, cell.x - span), len(xs)):
+                if xs[position] > cell.x + span:
+                    break
+                other = new_cells[position]
+                state.distance_evaluations += 1
+                gap = square(points.space, center, _center_of(arrays.cells[other]), limit)
+                if gap <= limit and other != number:
+                    neighbours[count] = other
+                    contested = min(contested, gap / _SEPARATION)
+                    count += 1
+        if count or cell.is_stale:
+            # Only outer members can move or be the farthest. If none of them stays, look deeper.
+            least_band = _band_of(arrays, contested)
+            depth = 2
+            while _reassign(arrays, points, number, neighbours[:count], least_band) < least_band:
+                least_band -= depth
+                depth *= 4
+            if _needs_compaction(arrays, number):
+                compact(arrays, points, number)
+        cell.is_new = False
+        cell.is_stale = False
+
+
+@loop
+def keeps_centers(
+    points: ShardPoints, changed: Array, centers: Array, limits: Array, max_ranks: Array
+) -> bool:
+    """Whether some levels would keep their centres through these changes.
+
+    By level, `centers` has a row of slots in order of rank and then -1, `limits` has the squared
+    threshold, and `max_ranks` the highest rank that matters.
+    """
+    for slot in changed:
+        projection = project(points.space, slot)
+        rank = points.ranks[slot]
+        for level in range(len(limits)):
+            is_harmless = not points.live[slot] or rank > max_ranks[level]
+            for center in centers[level]:
+                if center == slot:
+                    return False
+                if not is_harmless and center >= 0 and points.ranks[center] < rank:
+                    other = project(points.space, center)
+                    gap = square(points.space, projection, other, limits[level])
+                    is_harmless = gap <= limits[level]
+            if not is_harmless:
+                return False
+    return True
+
+
+@loop
+def open_cell(arrays: CellArrays, points: ShardPoints, slot: int) -> int:
+    """Make a slot the centre of a new cell with no members, and return the cell's number."""
+    state = arrays.state[0]
+    number = state.first_closed
+    cell = arrays.cells[number]
+    state.first_closed = cell.tail
+    cell.slot, cell.x, cell.y, cell.z = project(points.space, slot)
+    cell.rank = points.ranks[slot]
+    cell.square = 0.0
+    cell.farthest = slot
+    cell.tail = _EMPTY_LIST
+    cell.is_open = True
+    cell.is_new = True
+    cell.is_stale = False
+    _set_listed(arrays, number, points.space.width, cell.is_open)
+    state.open_cells += 1
+    state.revision += 1
+    return number
+
+
+@loop
+def close_cell(arrays: CellArrays, points: ShardPoints, number: int) -> None:
+    """Give up a cell, and move all its members to the queue."""
+    state = arrays.state[0]
+    cell = arrays.cells[number]
+    state.reclusterings += cell.size > 1
+    _enqueue_outer(arrays, points, number, signed(0))
+    tail = _detach(arrays, number)
+    while tail != _EMPTY_LIST:
+        tail = _free(arrays, tail & -CHUNK)
+    cell.is_open = False
+    cell.is_new = False
+    _set_listed(arrays, number, points.space.width, cell.is_open)
+    cell.tail = state.first_closed
+    state.first_closed = number
+    state.open_cells -= 1
+    state.revision += 1
+
+
 @step
-def center_of(cell: Any) -> Projection:
+def _center_of(cell: Any) -> Projection:
     return signed(cell.slot), cell.x, cell.y, cell.z
+
+
+@step
+def _nearest(
+    arrays: CellArrays, points: ShardPoints, projection: Projection, rank: int
+) -> tuple[int, float]:
+    """The nearest centre that the point may join. Ties go to the lower rank."""
+    state = arrays.state[0]
+    best = signed(_NO_CELL)
+    least = state.threshold * state.threshold
+    evaluations = 0
+    node = _first_node(arrays, projection)
+    while node:
+        number = signed(node >> NODE_BITS)
+        cell = arrays.cells[unsigned(number)]
+        if cell.rank <= rank or not state.is_ranked:
+            gap = square(points.space, projection, _center_of(cell), least)
+            evaluations += 1
+            if gap == least and (best == _NO_CELL or cell.rank < arrays.cells[best].rank):
+                best = number
+            best = number if gap < least else best
+            least = min(gap, least)
+            if not state.seeks_nearest and best != _NO_CELL:
+                break
+        node = arrays.links[node]
+    state.distance_evaluations += evaluations
+    return best, least
+
+
+@step
+def _grow_radius(arrays: CellArrays, number: int, slot: int, gap: float) -> None:
+    cell = arrays.cells[unsigned(number)]
+    if gap > cell.square:
+        cell.square = gap
+        cell.farthest = slot
+
+
+@loop
+def _make_center(arrays: CellArrays, points: ShardPoints, projection: Projection) -> None:
+    """Make an uncovered point a centre, and close the cells whose centres it covers."""
+    state = arrays.state[0]
+    slot = points.queue.dtype.type(projection[0])
+    limit = state.threshold * state.threshold
+    node = _first_node(arrays, projection)
+    while node:
+        number = signed(node >> NODE_BITS)
+        node = arrays.links[node]
+        state.distance_evaluations += 1
+        if square(points.space, projection, _center_of(arrays.cells[number]), limit) <= limit:
+            close_cell(arrays, points, number)
+            node = _first_node(arrays, projection)
+    if state.open_cells == len(arrays.cells) - 1:
+        # Out of cells: lower `max_rank` to just below that of the last centre.
+        last = signed(_NO_CELL)
+        last_rank = points.ranks[slot]
+        for number in range(1, len(arrays.cells)):
+            if arrays.cells[number].rank > last_rank:
+                last = number
+                last_rank = arrays.cells[number].rank
+        state.max_rank = last_rank - unsigned(1)
+        if last == _NO_CELL:
+            return
+        close_cell(arrays, points, last)
+    _add_member(arrays, open_cell(arrays, points, projection[0]), slot, signed(0))
+
+
+@loop
+def _reassign(
+    arrays: CellArrays, points: ShardPoints, number: int, neighbours: Array, least_band: int
+) -> int:
+    """Give each of a cell's outer members to the nearest of its centre and the neighbours.
+
+    The cell's radius becomes that of those which stay. Returns its band.
+    """
+    state = arrays.state[0]
+    cell = arrays.cells[number]
+    _enqueue_outer(arrays, points, number, least_band)
+    count = state.queue_tail
+    center = _center_of(cell)
+    cell.square = 0.0
+    cell.farthest = cell.slot
+    for position in range(min(count, _LOOKAHEAD)):
+        prefetch(points.space.values, _queued(points, position))
+    for position in range(count):
+        if position + _LOOKAHEAD < count:
+            prefetch(points.space.values, _queued(points, position + _LOOKAHEAD))
+        slot = _queued(points, position)
+        projection = project(points.space, slot)
+        best = number
+        least = square(points.space, projection, center, np.inf)
+        for other in neighbours:
+            neighbour = arrays.cells[other]
+            gap = square(points.space, projection, _center_of(neighbour), least)
+            is_nearer = gap < least or (gap == least and neighbour.rank < arrays.cells[best].rank)
+            if is_nearer and (neighbour.rank <= points.ranks[slot] or not state.is_ranked):
+                best = signed(other)
+                least = gap
+        if best == number:
+            arrays.owners[slot] = number
+        else:
+            cell.size -= 1
+            _add_member(arrays, best, slot, _band_of(arrays, least))
+        _grow_radius(arrays, best, slot, least)
+    state.distance_evaluations += count * (1 + len(neighbours))
+    state.queue_tail = 0
+    return _band_of(arrays, cell.square)
 
 
 # A hashed grid that finds the centres within the threshold of a point, and few others.
@@ -100,24 +392,16 @@ def center_of(cell: Any) -> Projection:
 # ones. A list is a chain of nodes: node n belongs to cell `n >> NODE_BITS`, and node 0 ends it.
 
 
-NODE_BITS = 5
-BOX_WIDTH = 1.01
-# Further out, rounding could put two points within the threshold more than one box apart.
-_LAST_BOX = 2.0**40
-# Absorbs differences whose squares are too small for a float, and which count as no distance.
-_NEGLIGIBLE = 1e-130
-
-
 @step
-def first_node(arrays: CellArrays, projection: Projection) -> int:
+def _first_node(arrays: CellArrays, projection: Projection) -> int:
     x, y, z = _box(arrays, projection)
     return arrays.buckets[_bucket(arrays, x, y, z)]
 
 
 @loop
-def set_listed(arrays: CellArrays, number: int, width: int, is_listed: bool) -> None:
+def _set_listed(arrays: CellArrays, number: int, width: int, is_listed: bool) -> None:
     """Put a cell's centre into the grid, or take it out."""
-    x, y, z = _box(arrays, center_of(arrays.cells[number]))
+    x, y, z = _box(arrays, _center_of(arrays.cells[number]))
     axes = min(width, PROJECTED_AXES) if arrays.state[0].threshold else 0
     node = number << NODE_BITS
     for near_x in range(x - (axes > 0), x + (axes > 0) + 1):
@@ -160,43 +444,38 @@ def _bucket(arrays: CellArrays, x: int, y: int, z: int) -> int:
 # centre in one byte, so that outer members are found without a cache miss for each inner one.
 
 
-CHUNK = 32
-# The end of chunk 0, which is never used. A list that ends here is empty, and has no room.
-EMPTY_LIST = CHUNK - 1
-
-
 def pool_length(slots: int, cells: int) -> int:
-    """Enough for lists that are due for compaction, and for all points to move once more."""
+    """The words that hold lists which are due for compaction, and let all points move once more."""
     return (slots * 5 // 2 // (CHUNK - 1) + 4 * cells + 2) * CHUNK
 
 
 @step
-def band_of(arrays: CellArrays, gap: float) -> int:
+def _band_of(arrays: CellArrays, gap: float) -> int:
     """Quantize the squared distance `gap`, which must be within the threshold, to 0 to 255."""
     return signed(math.sqrt(gap) * arrays.state[0].boxes_per_unit * 255)
 
 
 @step
-def needs_compaction(arrays: CellArrays, number: int) -> bool:
+def _needs_compaction(arrays: CellArrays, number: int) -> bool:
     cell = arrays.cells[number]
     return 2 * cell.listed > 3 * cell.size + 2 * CHUNK
 
 
 @step
-def enqueue(arrays: CellArrays, points: ShardPoints, slot: int) -> None:
+def _enqueue(arrays: CellArrays, points: ShardPoints, slot: int) -> None:
     state = arrays.state[0]
     points.queue[unsigned(state.queue_tail & (len(points.queue) - 1))] = slot
     state.queue_tail += 1
-    arrays.owners[slot] = QUEUED
+    arrays.owners[slot] = _QUEUED
 
 
 @step
-def queued(points: ShardPoints, position: int) -> int:
+def _queued(points: ShardPoints, position: int) -> int:
     return points.queue[unsigned(position & (len(points.queue) - 1))]
 
 
 @step
-def add_member(arrays: CellArrays, number: int, slot: int, band: int) -> None:
+def _add_member(arrays: CellArrays, number: int, slot: int, band: int) -> None:
     state = arrays.state[0]
     cell = arrays.cells[unsigned(number)]
     tail = signed(cell.tail)
@@ -218,55 +497,44 @@ def add_member(arrays: CellArrays, number: int, slot: int, band: int) -> None:
 
 
 @loop
-def enqueue_outer(arrays: CellArrays, points: ShardPoints, number: int, least_band: int) -> None:
+def _enqueue_outer(arrays: CellArrays, points: ShardPoints, number: int, least_band: int) -> None:
     """Queue the members with at least this band, and perhaps a few others. They stay listed."""
     state = arrays.state[0]
     tail = signed(arrays.cells[number].tail)
-    while tail != EMPTY_LIST:
+    while tail != _EMPTY_LIST:
         chunk = tail & -CHUNK
-        before = signed(arrays.pool[chunk])
         end = state.queue_tail
-        prefetch(arrays.pool, before & -CHUNK)
-        prefetch(arrays.pool, before)
-        prefetch(arrays.bands, before)
         # Filtering without a branch lets the owners of a whole chunk be fetched at once.
         for entry in range(unsigned(chunk + 1), unsigned(tail + 1)):
             points.queue[unsigned(end & (len(points.queue) - 1))] = arrays.pool[entry]
             end += arrays.bands[entry] >= least_band
         for position in range(state.queue_tail, end):
-            slot = queued(points, position)
+            slot = _queued(points, position)
             if arrays.owners[slot] == number:
-                enqueue(arrays, points, slot)
-        tail = before
-
-
-@step
-def enqueue_all(arrays: CellArrays, points: ShardPoints, number: int) -> None:
-    """Move all members of a cell to the queue."""
-    enqueue_outer(arrays, points, number, signed(0))
-    tail = _detach(arrays, number)
-    while tail != EMPTY_LIST:
-        tail = _free(arrays, tail & -CHUNK)
+                _enqueue(arrays, points, slot)
+        tail = signed(arrays.pool[chunk])
 
 
 @loop
 def compact(arrays: CellArrays, points: ShardPoints, number: int) -> None:
-    """Drop the points that have left from a cell's list. Its members also stay in the queue's
-    array, just past the tail, for the caller to read."""
+    """Drop the points that have left from a cell's list.
+
+    Its members also stay in the queue's array, just past the tail, for the caller to read.
+    """
     state = arrays.state[0]
     start = state.queue_tail
     tail = _detach(arrays, number)
-    while tail != EMPTY_LIST:
+    while tail != _EMPTY_LIST:
         chunk = tail & -CHUNK
         # Backwards, because a slot that was used again has its true band in its newest entry.
         for entry in range(tail, chunk, -1):
             slot = arrays.pool[entry]
             if arrays.owners[slot] == number:
-                add_member(arrays, number, slot, signed(arrays.bands[entry]))
-                enqueue(arrays, points, slot)
+                _add_member(arrays, number, slot, signed(arrays.bands[entry]))
+                _enqueue(arrays, points, slot)
         tail = _free(arrays, chunk)
     for position in range(start, state.queue_tail):
-        arrays.owners[queued(points, position)] = number
+        arrays.owners[_queued(points, position)] = number
     state.queue_tail = start
 
 
@@ -275,7 +543,7 @@ def _detach(arrays: CellArrays, number: int) -> int:
     """Give a cell an empty list, and return where its old one ends."""
     cell = arrays.cells[number]
     tail = signed(cell.tail)
-    cell.tail = EMPTY_LIST
+    cell.tail = _EMPTY_LIST
     cell.listed = 0
     cell.size = 0
     return tail
@@ -289,275 +557,3 @@ def _free(arrays: CellArrays, chunk: int) -> int:
     arrays.pool[chunk] = state.first_free_chunk
     state.first_free_chunk = chunk
     return tail
-
-
-_LOOKAHEAD = 16
-# Squared. A centre over twice as far from a point's centre as the point is cannot be nearer.
-_SEPARATION = (2 * ROUNDING_MARGIN) ** 2
-
-
-@loop
-def remove_changed(arrays: CellArrays, points: ShardPoints, changed: Array) -> None:
-    """Take slots that have changed out of their cells, and queue those that are live now."""
-    state = arrays.state[0]
-    for slot in changed:
-        number = signed(arrays.owners[slot])
-        if number == QUEUED:
-            continue
-        if number != NO_CELL:
-            cell = arrays.cells[number]
-            arrays.owners[slot] = NO_CELL
-            cell.size -= 1
-            if cell.slot == slot:
-                close_cell(arrays, points, number)
-            elif needs_compaction(arrays, number):
-                compact(arrays, points, number)
-            cell.is_stale |= cell.farthest == slot
-        if points.live[slot] and points.ranks[slot] <= state.max_rank:
-            enqueue(arrays, points, slot)
-
-
-@loop
-def enqueue_unassigned(arrays: CellArrays, points: ShardPoints, extent: int) -> None:
-    """Queue all points up to `max_rank` that have no cell."""
-    max_rank = arrays.state[0].max_rank
-    for slot in range(unsigned(extent)):
-        if points.ranks[slot] <= max_rank and points.live[slot] and arrays.owners[slot] == NO_CELL:
-            enqueue(arrays, points, slot)
-
-
-@loop
-def assign_queued(arrays: CellArrays, points: ShardPoints) -> None:
-    """Give each queued point to a centre within the threshold, or make it one."""
-    state = arrays.state[0]
-    while state.queue_head < state.queue_tail:
-        slot = queued(points, state.queue_head)
-        if state.queue_head + _LOOKAHEAD < state.queue_tail:
-            upcoming = queued(points, state.queue_head + _LOOKAHEAD)
-            prefetch(points.space.values, upcoming)
-            prefetch(points.ranks, upcoming)
-            prefetch(points.live, upcoming)
-            prefetch(arrays.owners, upcoming)
-        state.queue_head += 1
-        arrays.owners[slot] = NO_CELL
-        rank = points.ranks[slot]
-        if points.live[slot] and rank <= state.max_rank:
-            projection = project(points.space, slot)
-            number, gap = _nearest(arrays, points, projection, rank)
-            if number == NO_CELL:
-                _make_center(arrays, points, projection)
-            else:
-                add_member(arrays, number, slot, band_of(arrays, gap))
-                _grow_radius(arrays, number, slot, gap)
-    state.queue_head = 0
-    state.queue_tail = 0
-
-
-@loop
-def assign_to_nearest(
-    arrays: CellArrays, points: ShardPoints, new_cells: Array, xs: Array, neighbours: Array
-) -> None:
-    """Move points to those of `new_cells` that are nearer, and make all radii exact.
-
-    `new_cells` is sorted by first coordinate, given in `xs`. `neighbours` is scratch space of the
-    same length.
-    """
-    state = arrays.state[0]
-    for number in range(1, len(arrays.cells)):
-        cell = arrays.cells[number]
-        if not cell.is_open:
-            continue
-        center = center_of(cell)
-        count = 0
-        limit = _SEPARATION * cell.square
-        contested = cell.square
-        if cell.square:
-            span = math.sqrt(limit)
-            for position in range(np.searchsorted(xs, cell.x - span), len(xs)):
-                if xs[position] > cell.x + span:
-                    break
-                other = new_cells[position]
-                state.distance_evaluations += 1
-                gap = square(points.space, center, center_of(arrays.cells[other]), limit)
-                if gap <= limit and other != number:
-                    neighbours[count] = other
-                    contested = min(contested, gap / _SEPARATION)
-                    count += 1
-        if count or cell.is_stale:
-            # Only outer members can move or be the farthest. If none of them stays, look deeper.
-            least_band = band_of(arrays, contested)
-            depth = 2
-            while _reassign(arrays, points, number, neighbours[:count], least_band) < least_band:
-                least_band = least_band - depth
-                depth = 4 * depth
-            if needs_compaction(arrays, number):
-                compact(arrays, points, number)
-        cell.is_new = False
-        cell.is_stale = False
-
-
-@loop
-def keeps_centers(
-    points: ShardPoints, changed: Array, centers: Array, limits: Array, max_ranks: Array
-) -> bool:
-    """Whether some levels would keep their centres through these changes.
-
-    By level, `centers` has a row of slots in order of rank and then -1, `limits` has the squared
-    threshold, and `max_ranks` the highest rank that matters.
-    """
-    for slot in changed:
-        projection = project(points.space, slot)
-        rank = points.ranks[slot]
-        for level in range(len(limits)):
-            is_harmless = not points.live[slot] or rank > max_ranks[level]
-            for center in centers[level]:
-                if center == slot:
-                    return False
-                if not is_harmless and center >= 0 and points.ranks[center] < rank:
-                    other = project(points.space, center)
-                    gap = square(points.space, projection, other, limits[level])
-                    is_harmless = gap <= limits[level]
-            if not is_harmless:
-                return False
-    return True
-
-
-@loop
-def open_cell(arrays: CellArrays, points: ShardPoints, slot: int) -> int:
-    state = arrays.state[0]
-    number = state.first_closed
-    cell = arrays.cells[number]
-    state.first_closed = cell.tail
-    cell.slot, cell.x, cell.y, cell.z = project(points.space, slot)
-    cell.rank = points.ranks[slot]
-    cell.square = 0.0
-    cell.farthest = slot
-    cell.tail = EMPTY_LIST
-    cell.is_open = True
-    cell.is_new = True
-    cell.is_stale = False
-    set_listed(arrays, number, points.space.width, cell.is_open)
-    state.open_cells += 1
-    state.revision += 1
-    return number
-
-
-@loop
-def close_cell(arrays: CellArrays, points: ShardPoints, number: int) -> None:
-    state = arrays.state[0]
-    cell = arrays.cells[number]
-    state.reclusterings += cell.size > 1
-    enqueue_all(arrays, points, number)
-    cell.is_open = False
-    cell.is_new = False
-    set_listed(arrays, number, points.space.width, cell.is_open)
-    cell.tail = state.first_closed
-    state.first_closed = number
-    state.open_cells -= 1
-    state.revision += 1
-
-
-@step
-def _nearest(
-    arrays: CellArrays, points: ShardPoints, projection: Projection, rank: int
-) -> tuple[int, float]:
-    """The nearest centre that the point may join. Ties go to the lower rank."""
-    state = arrays.state[0]
-    best = signed(NO_CELL)
-    least = state.threshold * state.threshold
-    evaluations = 0
-    node = first_node(arrays, projection)
-    while node:
-        number = signed(node >> NODE_BITS)
-        cell = arrays.cells[unsigned(number)]
-        if cell.rank <= rank or not state.is_ranked:
-            gap = square(points.space, projection, center_of(cell), least)
-            evaluations += 1
-            if gap == least and (best == NO_CELL or cell.rank < arrays.cells[best].rank):
-                best = number
-            best = number if gap < least else best
-            least = min(gap, least)
-            if not state.seeks_nearest and best != NO_CELL:
-                break
-        node = arrays.links[node]
-    state.distance_evaluations += evaluations
-    return best, least
-
-
-@step
-def _grow_radius(arrays: CellArrays, number: int, slot: int, gap: float) -> None:
-    cell = arrays.cells[unsigned(number)]
-    if gap > cell.square:
-        cell.square = gap
-        cell.farthest = slot
-
-
-@loop
-def _make_center(arrays: CellArrays, points: ShardPoints, projection: Projection) -> None:
-    """Make an uncovered point a centre, and close the cells whose centres it covers."""
-    state = arrays.state[0]
-    slot = points.queue.dtype.type(projection[0])
-    limit = state.threshold * state.threshold
-    node = first_node(arrays, projection)
-    while node:
-        number = signed(node >> NODE_BITS)
-        node = arrays.links[node]
-        state.distance_evaluations += 1
-        if square(points.space, projection, center_of(arrays.cells[number]), limit) <= limit:
-            close_cell(arrays, points, number)
-            node = first_node(arrays, projection)
-    if state.open_cells == len(arrays.cells) - 1:
-        # Out of cells: lower `max_rank` to just below that of the last centre.
-        last = signed(NO_CELL)
-        last_rank = points.ranks[slot]
-        for number in range(1, len(arrays.cells)):
-            if arrays.cells[number].rank > last_rank:
-                last = number
-                last_rank = arrays.cells[number].rank
-        state.max_rank = last_rank - unsigned(1)
-        if last == NO_CELL:
-            return
-        close_cell(arrays, points, last)
-    add_member(arrays, open_cell(arrays, points, projection[0]), slot, signed(0))
-
-
-@loop
-def _reassign(
-    arrays: CellArrays, points: ShardPoints, number: int, neighbours: Array, least_band: int
-) -> int:
-    """Give each of a cell's outer members to the nearest of its centre and the neighbours.
-
-    The cell's radius becomes that of those which stay. Returns its band.
-    """
-    state = arrays.state[0]
-    cell = arrays.cells[number]
-    enqueue_outer(arrays, points, number, least_band)
-    count = state.queue_tail
-    center = center_of(cell)
-    cell.square = 0.0
-    cell.farthest = cell.slot
-    for position in range(min(count, _LOOKAHEAD)):
-        prefetch(points.space.values, queued(points, position))
-    for position in range(count):
-        if position + _LOOKAHEAD < count:
-            prefetch(points.space.values, queued(points, position + _LOOKAHEAD))
-        slot = queued(points, position)
-        projection = project(points.space, slot)
-        best = number
-        least = square(points.space, projection, center, np.inf)
-        for other in neighbours:
-            neighbour = arrays.cells[other]
-            gap = square(points.space, projection, center_of(neighbour), least)
-            is_nearer = gap < least or (gap == least and neighbour.rank < arrays.cells[best].rank)
-            if is_nearer and (neighbour.rank <= points.ranks[slot] or not state.is_ranked):
-                best = signed(other)
-                least = gap
-        if best == number:
-            arrays.owners[slot] = number
-        else:
-            cell.size -= 1
-            add_member(arrays, best, slot, band_of(arrays, least))
-        _grow_radius(arrays, best, slot, least)
-    state.distance_evaluations += count * (1 + len(neighbours))
-    state.queue_tail = 0
-    return band_of(arrays, cell.square)

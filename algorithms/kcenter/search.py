@@ -1,8 +1,13 @@
-"""A deterministic local search for k centres that cover balls with the least radius.
+"""Two local searches: for k centres that cover balls with the least radius, and for outliers.
 
-It sets a target a little under the best radius so far, and swaps one centre at a time to cover the
-balls beyond it. Swaps are scored on a set cover of the few balls that have ever been the worst of a
-cluster. The budget is in steps, never in time.
+The first sets a target a little under the best radius so far, and swaps one centre at a time to
+cover the balls beyond it. Swaps are scored on a set cover of the few balls that have ever been the
+worst of a cluster.
+
+The second looks for k centres that cover all but the allowed weight with a small radius. The parts
+that are farthest from those are the outliers. The final centres are found and proven without them.
+
+Both are deterministic. Their budgets are in steps, never in time.
 """
 
 import math
@@ -25,15 +30,29 @@ from algorithms.kcenter.space import (
     squares_to_block,
 )
 
-# Weighted set cover by swaps: the elements are balls, and each centre covers some of them.
-#
-# An element gains weight for as long as it is uncovered, which drives the search out of local
-# optima (after Zhang, Lü and others, IJCAI 2020).
+Outliers = int | float | str  # A count, or a share such as 0.005 or "0.5%".
 
+# The shares by which the target is under the best radius, each used until it stalls.
+_STRIDES = (0.12, 0.06, 0.03, 0.015)
+_PATIENCE_PER_CENTER = 4  # In steps that may pass without reaching the target.
+_MIN_PATIENCE = 40
+_MAX_PATIENCE = 600
+_MIN_COSTLY_EVALUATIONS = 20_000
+_MAX_OPERATIONS = 1 << 30
+_CANDIDATES = 64  # The most items that one swap considers as the new centre.
+_SCAN = 256  # Candidates are sought in blocks of so many items.
+_TABU_STEPS = 1  # A new centre may not leave for so many steps.
 
-_CANDIDATES = 64
-_SCAN = 256
-_TABU_STEPS = 1
+# Each round of the search for outliers tries to cover most weight within this share of the best
+# radius so far.
+_TARGETS = (0.7, 0.75, 0.8, 0.85, 0.88, 0.91, 0.93, 0.95, 0.96, 0.97, 0.98, 0.99)
+_COSTLY_TARGETS = (0.8, 0.95)
+_SWAPS_PER_CENTER = 6
+_MAX_DISTANCES_PER_ROUND = 1 << 21
+# Squared. A centre's small move is at most this share of the radius.
+_SMALL_MOVE = 0.4**2
+# Squared. The search ignores single points that start so many radii from all centres.
+_HOPELESS = 4 * 4
 
 _CENTER = np.dtype(
     [
@@ -47,7 +66,16 @@ _CENTER = np.dtype(
 _STATE = np.dtype([("target", "f8"), ("count", "i8"), ("steps", "i8"), ("random", "u8")])
 
 
-class SetCover(NamedTuple):
+# The search for centres.
+
+
+class _SetCover(NamedTuple):
+    """A weighted set cover: the elements are balls, and each centre covers some of them.
+
+    An element gains weight for as long as it is uncovered, which drives the search out of local
+    optima (after Zhang, Lü and others, IJCAI 2020).
+    """
+
     state: Array
     radii: Array  # Of all items.
     projections: Array
@@ -61,35 +89,135 @@ class SetCover(NamedTuple):
     gains: Array  # By candidate. Row 0 is for uncovered elements, the others for nearby centres.
     squares: Array
     candidate_squares: Array
-    picks: Array
+    picks: Array  # Scratch space, as are the two above.
 
-    @classmethod
-    def on(cls, items: PointSet, radii: Array, centers: Array) -> "SetCover":
-        """An instance with no elements yet, whose centres are the items `centers`."""
-        size = len(radii)
-        k = len(centers)
-        cover = cls(
-            state=np.zeros(1, _STATE),
-            radii=radii,
-            projections=np.empty((4, size)),
-            cover_limits=np.empty(size),
-            weights=np.empty(size),
-            covers=np.empty(size, np.int64),
-            cover_sums=np.empty(size, np.int64),
-            centers=np.zeros(k, _CENTER),
-            center_projections=np.ascontiguousarray(items.projections[:, centers]),
-            candidate_projections=np.zeros((4, _CANDIDATES)),
-            gains=np.empty((k + 1, _CANDIDATES)),
-            squares=np.empty(max(size, _SCAN)),
-            candidate_squares=np.empty(_CANDIDATES),
-            picks=np.empty(size + _SCAN + _CANDIDATES, np.uint32),
-        )
-        cover.centers["has_moved"] = True
-        return cover
+
+class _Balls(NamedTuple):
+    """How all balls are covered, whether or not they are elements of the set cover."""
+
+    owners: Array  # Some centre, not always the nearest.
+    costs: Array  # How far the ball reaches from that centre.
+    is_element: Array
+    worst: Array  # By centre, its ball that is furthest beyond the target, or -1.
+
+
+def is_affordable(items: PointSet, k: int) -> bool:
+    """Whether a search is cheap enough. It costs a few times k distances for each item."""
+    return k * len(items.slots) * items.space.width <= _MAX_OPERATIONS
+
+
+def improved(
+    items: PointSet, radii: Array, centers: Array, good_enough: float
+) -> tuple[Array, float]:
+    """Centres that are no worse than `centers`, and a radius with which they cover all balls.
+
+    Stopping at `good_enough` changes nothing before it: a longer search ends at least as well.
+    """
+    size = len(radii)
+    best = centers.copy()
+    floor = float(radii.max())
+    balls = _Balls(np.zeros(size, np.int64), np.empty(size), np.zeros(size, np.bool_), best.copy())
+    cover = _SetCover(
+        state=np.zeros(1, _STATE),
+        radii=radii,
+        projections=np.empty((4, size)),
+        cover_limits=np.empty(size),
+        weights=np.empty(size),
+        covers=np.empty(size, np.int64),
+        cover_sums=np.empty(size, np.int64),
+        centers=np.zeros(len(centers), _CENTER),
+        center_projections=np.ascontiguousarray(items.projections[:, centers]),
+        candidate_projections=np.zeros((4, _CANDIDATES)),
+        gains=np.empty((len(centers) + 1, _CANDIDATES)),
+        squares=np.empty(max(size, _SCAN)),
+        candidate_squares=np.empty(_CANDIDATES),
+        picks=np.empty(size + _SCAN + _CANDIDATES, np.uint32),
+    )
+    cover.centers["has_moved"] = True
+    return best, _run(items, balls, cover, best, floor, max(good_enough, floor))
+
+
+@loop
+def _run(
+    items: PointSet, balls: _Balls, cover: _SetCover, best: Array, floor: float, good_enough: float
+) -> float:
+    """Try for one target after another. Writes the centres to `best`, and returns their radius."""
+    state = cover.state[0]
+    k = len(best)
+    patience = min(max(_PATIENCE_PER_CENTER * k, _MIN_PATIENCE), _MAX_PATIENCE)
+    last_evaluation = max(2 * k * len(items.slots), _MIN_COSTLY_EVALUATIONS) + items.evaluations[0]
+    radius = _evaluate(items, balls, cover)
+    for stride in _STRIDES:
+        deadline = -1
+        while radius > good_enough and state.steps != deadline:
+            if not items.space.is_flat and items.evaluations[0] > last_evaluation:
+                return radius
+            if deadline < 0:
+                _set_target(items, cover, max(radius * (1 - stride), floor))
+                deadline = state.steps + patience
+            state.steps += 1
+            if _swap(items, cover):
+                continue
+            # All elements are covered. See whether the other balls are too, and add the worst.
+            reached = _evaluate(items, balls, cover)
+            if reached < radius:
+                radius = reached
+                for center in range(k):
+                    best[center] = item_at(cover.center_projections, center)
+            if reached <= state.target:
+                deadline = -1
+            for ball in balls.worst:
+                if ball >= 0 and not balls.is_element[ball]:
+                    balls.is_element[ball] = True
+                    _add_element(items, cover, ball)
+    return radius
+
+
+@loop
+def _evaluate(items: PointSet, balls: _Balls, cover: _SetCover) -> float:
+    """Find each centre's worst ball beyond the target, and return a radius that covers all."""
+    centers = cover.centers
+    target = cover.state[0].target
+    picks = cover.picks
+    # Picking first and working afterwards spares a mispredicted branch for each ball.
+    moved = 0
+    for ball in range(len(balls.costs)):
+        picks[unsigned(moved)] = ball
+        moved += centers[unsigned(balls.owners[ball])].has_moved
+    for ball in picks[:moved]:
+        center = item_at(cover.center_projections, balls.owners[ball])
+        gap = square_between(items, items.memo, signed(ball), center)
+        balls.costs[ball] = math.sqrt(gap) + cover.radii[ball]
+    for number in range(len(centers)):
+        centers[number].has_moved = False
+        balls.worst[number] = -1
+    radius = 0.0
+    for ball in range(len(balls.costs)):
+        if balls.costs[ball] > target:
+            _reassign(items, balls, cover, ball)
+        radius = max(radius, balls.costs[ball])
+    return radius
 
 
 @step
-def add_element(items: PointSet, cover: SetCover, item: int) -> None:
+def _reassign(items: PointSet, balls: _Balls, cover: _SetCover, ball: int) -> None:
+    """Give a ball to its nearest centre, and note if it is that centre's worst."""
+    squares = cover.squares[: len(cover.centers)]
+    squares_to_block(items, ball, cover.center_projections, signed(0), squares)
+    nearest = 0
+    least = np.inf
+    for number in range(len(squares)):
+        nearest = number if squares[number] < least else nearest
+        least = min(least, squares[number])
+    balls.owners[ball] = nearest
+    balls.costs[ball] = math.sqrt(least) + cover.radii[ball]
+    worst = balls.worst[nearest]
+    if balls.costs[ball] > (cover.state[0].target if worst < 0 else balls.costs[worst]):
+        balls.worst[nearest] = ball
+
+
+@step
+def _add_element(items: PointSet, cover: _SetCover, item: int) -> None:
     state = cover.state[0]
     copy_projection(items.projections, item, cover.projections, state.count)
     cover.weights[state.count] = 1.0
@@ -98,7 +226,7 @@ def add_element(items: PointSet, cover: SetCover, item: int) -> None:
 
 
 @step
-def set_target(items: PointSet, cover: SetCover, target: float) -> None:
+def _set_target(items: PointSet, cover: _SetCover, target: float) -> None:
     """Change the radius. The weights stay, since the same elements are hard at any radius."""
     cover.state[0].target = target
     for center in cover.centers:
@@ -108,7 +236,7 @@ def set_target(items: PointSet, cover: SetCover, target: float) -> None:
 
 
 @loop
-def swap(items: PointSet, cover: SetCover) -> bool:
+def _swap(items: PointSet, cover: _SetCover) -> bool:
     """Make the best swap that covers one of the uncovered elements. False if there is none."""
     state = cover.state[0]
     centers = cover.centers
@@ -150,7 +278,8 @@ def swap(items: PointSet, cover: SetCover) -> bool:
 
 
 @loop
-def _init_element(items: PointSet, cover: SetCover, element: int) -> None:
+def _init_element(items: PointSet, cover: _SetCover, element: int) -> None:
+    """Count the centres that cover an element at the present target."""
     squares = cover.squares[: len(cover.centers)]
     item = item_at(cover.projections, element)
     limit = (cover.state[0].target - cover.radii[item]) ** 2
@@ -168,7 +297,7 @@ def _init_element(items: PointSet, cover: SetCover, element: int) -> None:
 
 
 @step
-def _find_candidates(items: PointSet, cover: SetCover, element: int) -> int:
+def _find_candidates(items: PointSet, cover: _SetCover, element: int) -> int:
     """Collect items that would cover `element`. There is always one: its own."""
     item = item_at(cover.projections, element)
     limit = cover.cover_limits[element]
@@ -183,7 +312,7 @@ def _find_candidates(items: PointSet, cover: SetCover, element: int) -> int:
             cover.picks[unsigned(count)] = start + offset
             count += squares[offset] <= limit
         start = (start + len(squares)) % size
-        left = left - len(squares)
+        left -= len(squares)
     count = min(count, _CANDIDATES)
     for candidate in range(count):
         copy_projection(
@@ -196,9 +325,11 @@ def _find_candidates(items: PointSet, cover: SetCover, element: int) -> int:
 
 
 @step
-def _score_candidates(items: PointSet, cover: SetCover, chosen: int, count: int) -> int:
-    """Add up the weight that each candidate covers, in a row for the one centre that covers it
-    now. Returns the number of rows."""
+def _score_candidates(items: PointSet, cover: _SetCover, chosen: int, count: int) -> int:
+    """Add up the weight that each candidate covers, and return the number of rows of `gains`.
+
+    An element's weight goes to row 0 if it is uncovered, or to the row of its only centre.
+    """
     state = cover.state[0]
     gains = cover.gains
     squares = cover.squares[: state.count]
@@ -237,7 +368,8 @@ def _score_candidates(items: PointSet, cover: SetCover, chosen: int, count: int)
 
 
 @loop
-def _count_covers(items: PointSet, cover: SetCover, number: int, change: int) -> None:
+def _count_covers(items: PointSet, cover: _SetCover, number: int, change: int) -> None:
+    """Add a centre to the counts of the elements that it covers, or with -1 take it out."""
     squares = cover.squares[: cover.state[0].count]
     squares_to_block(
         items, item_at(cover.center_projections, number), cover.projections, signed(0), squares
@@ -256,146 +388,19 @@ def _count_covers(items: PointSet, cover: SetCover, number: int, change: int) ->
 
 
 @step
-def _random(cover: SetCover) -> int:
+def _random(cover: _SetCover) -> int:
     """The next number of a fixed pseudo-random sequence (Knuth's linear congruence)."""
     state = cover.state[0]
     state.random = state.random * unsigned(6364136223846793005) + unsigned(1442695040888963407)
     return signed(state.random >> unsigned(33))
 
 
-# The shares by which the target is under the best radius, each used until it stalls.
-_STRIDES = (0.12, 0.06, 0.03, 0.015)
-_PATIENCE_PER_CENTER = 4
-_MIN_PATIENCE = 40
-_MAX_PATIENCE = 600
-_MIN_COSTLY_EVALUATIONS = 20_000
-_MAX_OPERATIONS = 1 << 30
-
-
-class _Balls(NamedTuple):
-    owners: Array  # Some centre, not always the nearest.
-    costs: Array  # How far the ball reaches from that centre.
-    is_element: Array
-    worst: Array  # By centre, its ball that is furthest beyond the target, or -1.
-
-
-def is_affordable(items: PointSet, k: int) -> bool:
-    """A search costs a few times the distances from k centres to all items."""
-    return k * len(items.slots) * items.space.width <= _MAX_OPERATIONS
-
-
-def improved(
-    items: PointSet, radii: Array, centers: Array, good_enough: float
-) -> tuple[Array, float]:
-    """Centres that are no worse than `centers`, and a radius with which they cover all balls.
-
-    Stopping at `good_enough` changes nothing before it: a longer search ends at least as well.
-    """
-    size = len(radii)
-    best = centers.copy()
-    floor = float(radii.max())
-    balls = _Balls(np.zeros(size, np.int64), np.empty(size), np.zeros(size, np.bool_), best.copy())
-    cover = SetCover.on(items, radii, centers)
-    return best, _run(items, balls, cover, best, floor, max(good_enough, floor))
-
-
-@loop
-def _run(
-    items: PointSet, balls: _Balls, cover: SetCover, best: Array, floor: float, good_enough: float
-) -> float:
-    state = cover.state[0]
-    k = len(best)
-    patience = min(max(_PATIENCE_PER_CENTER * k, _MIN_PATIENCE), _MAX_PATIENCE)
-    last_evaluation = max(2 * k * len(items.slots), _MIN_COSTLY_EVALUATIONS) + items.evaluations[0]
-    radius = _evaluate(items, balls, cover)
-    for stride in _STRIDES:
-        deadline = -1
-        while radius > good_enough and state.steps != deadline:
-            if not items.space.is_flat and items.evaluations[0] > last_evaluation:
-                return radius
-            if deadline < 0:
-                set_target(items, cover, max(radius * (1 - stride), floor))
-                deadline = state.steps + patience
-            state.steps += 1
-            if swap(items, cover):
-                continue
-            reached = _evaluate(items, balls, cover)
-            if reached < radius:
-                radius = reached
-                for center in range(k):
-                    best[center] = item_at(cover.center_projections, center)
-            if reached <= state.target:
-                deadline = -1
-            for ball in balls.worst:
-                if ball >= 0 and not balls.is_element[ball]:
-                    balls.is_element[ball] = True
-                    add_element(items, cover, ball)
-    return radius
-
-
-@loop
-def _evaluate(items: PointSet, balls: _Balls, cover: SetCover) -> float:
-    """Find each centre's worst ball beyond the target, and return a radius that covers all."""
-    centers = cover.centers
-    target = cover.state[0].target
-    picks = cover.picks
-    # Picking first and working afterwards spares a mispredicted branch for each ball.
-    moved = 0
-    for ball in range(len(balls.costs)):
-        picks[unsigned(moved)] = ball
-        moved += centers[unsigned(balls.owners[ball])].has_moved
-    for ball in picks[:moved]:
-        center = item_at(cover.center_projections, balls.owners[ball])
-        gap = square_between(items, items.memo, signed(ball), center)
-        balls.costs[ball] = math.sqrt(gap) + cover.radii[ball]
-    for number in range(len(centers)):
-        centers[number].has_moved = False
-        balls.worst[number] = -1
-    radius = 0.0
-    for ball in range(len(balls.costs)):
-        if balls.costs[ball] > target:
-            _reassign(items, balls, cover, ball)
-        radius = max(radius, balls.costs[ball])
-    return radius
-
-
-@step
-def _reassign(items: PointSet, balls: _Balls, cover: SetCover, ball: int) -> None:
-    squares = cover.squares[: len(cover.centers)]
-    squares_to_block(items, ball, cover.center_projections, signed(0), squares)
-    nearest = 0
-    least = np.inf
-    for number in range(len(squares)):
-        nearest = number if squares[number] < least else nearest
-        least = min(least, squares[number])
-    balls.owners[ball] = nearest
-    balls.costs[ball] = cost = math.sqrt(least) + cover.radii[ball]
-    worst = balls.worst[nearest]
-    if cost > (cover.state[0].target if worst < 0 else balls.costs[worst]):
-        balls.worst[nearest] = ball
-
-
-# Chooses the parts that k-center leaves uncovered.
-#
-# It looks for k centres that cover all but the allowed weight with a small radius. The parts that
-# are farthest from those are the outliers. The final centres are then found and proven without
-# them.
-
-
-Outliers = int | float | str  # A count, or a share such as 0.005 or "0.5%".
-
-# Each round tries to cover most weight within this share of the best radius so far.
-_TARGETS = (0.7, 0.75, 0.8, 0.85, 0.88, 0.91, 0.93, 0.95, 0.96, 0.97, 0.98, 0.99)
-_COSTLY_TARGETS = (0.8, 0.95)
-_SWAPS_PER_CENTER = 6
-_MAX_DISTANCES_PER_ROUND = 1 << 21
-# Squared. A centre's small move is at most this share of the radius.
-_SMALL_MOVE = 0.4**2
-# Squared. The search ignores single points that start so many radii from all centres.
-_HOPELESS = 4 * 4
+# The search for outliers.
 
 
 class _Coverage(NamedTuple):
+    """The state of the search for outliers: its centres, and which weighted items they cover."""
+
     weights: Array
     centers: Array
     covers: Array  # For each item, how many centres are within the limit.
@@ -406,7 +411,7 @@ class _Coverage(NamedTuple):
 
 @lru_cache(typed=True)
 def parse_outliers(outliers: Outliers) -> int | Fraction:
-    """The count or the share. Raises ValueError if it is neither."""
+    """Read the setting as a count or a share. Raises ValueError if it is neither."""
     with suppress(ValueError, TypeError, OverflowError):
         if isinstance(outliers, str) and (match := re.fullmatch(r"([0-9.]+) ?%", outliers)):
             if (share := Fraction(match[1]) / 100) < 1:
@@ -429,14 +434,14 @@ def choose_outliers(items: PointSet, weights: Array, k: int, budget: int) -> tup
     weights = weights.astype(np.int64)
     centers, squares = _farthest_first(items, weights, k, budget)
     if budget and is_affordable(items, 4 * k):
-        squares = _improved(items, weights, budget, centers, squares)
+        squares = _search_with_outliers(items, weights, budget, centers, squares)
     order = np.argsort(-squares, kind="stable")
     is_outlier = np.empty(len(order), np.bool_)
     is_outlier[order] = weights[order].cumsum() <= budget
     return is_outlier & (squares > 0), squares
 
 
-def _improved(
+def _search_with_outliers(
     items: PointSet, weights: Array, budget: int, centers: Array, squares: Array
 ) -> Array:
     """A local search from `centers`. Returns the squared distances to the best centres found."""
@@ -446,8 +451,14 @@ def _improved(
     size = len(near)
     k = len(centers)
     near_items = items.take(near)
-    scratch = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size), np.empty(k)
-    coverage = _Coverage(weights[near], near.searchsorted(centers), *scratch)
+    coverage = _Coverage(
+        weights=weights[near],
+        centers=near.searchsorted(centers),
+        covers=np.empty(size, np.int64),
+        cover_sums=np.empty(size, np.int64),
+        squares=np.empty(size),
+        losses=np.empty(k),
+    )
     swaps = min(_SWAPS_PER_CENTER * k, _MAX_DISTANCES_PER_ROUND // size, size // 4)
     for turn, target in enumerate(_TARGETS if items.space.is_flat else _COSTLY_TARGETS):
         limit = radius_square * target * target
@@ -502,9 +513,7 @@ def _swap_centers(
                 gain += weights[item] * (covers[item] == 0)
             elif covers[item] == 1:
                 losses[cover_sums[item]] += weights[item]
-        leaving = 0
-        for number in range(len(centers)):
-            leaving = number if losses[number] < losses[leaving] else leaving
+        leaving = signed(losses.argmin())
         if gain > max(losses[leaving], 1):  # No centre is spent on one point.
             _count_coverage(items, coverage, limit, leaving, signed(-1))
             centers[leaving] = candidate
@@ -538,6 +547,7 @@ def _candidate(items: PointSet, coverage: _Coverage, limit: float, turn: int) ->
 def _count_coverage(
     items: PointSet, coverage: _Coverage, limit: float, number: int, change: int
 ) -> None:
+    """Add a centre to the counts of the items that it covers, or with -1 take it out."""
     squares = coverage.squares
     squares_to_block(items, coverage.centers[number], items.projections, signed(0), squares)
     for item in range(len(squares)):

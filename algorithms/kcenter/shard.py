@@ -1,21 +1,18 @@
-"""One shard's k-center model: it divides the live points into parts that the merge can cluster."""
+"""One shard's k-center model: it divides the live points into parts that the merge can cluster.
+
+`suggest_outliers` runs such a shard on a sample, to propose a setting.
+"""
 
 import math
 
 import numpy as np
 
 from algorithms.core.arrays import Array, Ragged
-from algorithms.core.table import PointTable
+from algorithms.core.metric import Metric
+from algorithms.core.table import PointTable, checked_ids
 from algorithms.kcenter.cells import InlierLog, Level, ShardPartition, SlotLog
-from algorithms.kcenter.levels import (
-    LevelClusters,
-    LevelSearch,
-    find_net,
-    net_capacity,
-    rounded_up,
-    still_describes,
-)
-from algorithms.kcenter.merge import KCenterSummary, Parts
+from algorithms.kcenter.levels import LevelClusters, LevelSearch
+from algorithms.kcenter.merge import KCenterSummary, Parts, merge_kcenter
 from algorithms.kcenter.search import Outliers, choose_outliers, outlier_budget, parse_outliers
 from algorithms.kcenter.space import DistanceCache, PointSet, is_flat
 from algorithms.model import Work
@@ -23,15 +20,24 @@ from algorithms.model import Work
 MAX_K = 10_000
 # The share of ε that a shard uses. The rest is the merge's allowance for rounding.
 _EPSILON_SHARE = 0.9
+_MAX_NET_WIDTH = 64
+# A net's radii are rounded up, so that most updates change nothing in a summary but its sizes.
+_RADIUS_BITS = 7
 _MAX_SPARE_PARTS = 16_384
 _MAX_COSTLY_SPARE_PARTS = 1024
 _SPARE_WITNESSES = 256
 
+# For `suggest_outliers`.
+_SUGGESTED_SHARES = ("0", "0.1%", "0.5%", "1%", "2%")
+_TOLERATED_FACTOR = 2
+_MAX_COSTLY_POINTS = 2000
+_TRIAL_EPSILON = 0.1
+
 
 class KCenterShard:
-    """Its summary is a function of the table's live points, and proves a ratio of 2 + ε for them.
+    """k-center's ShardModel. Its summary depends on the live points alone, and proves 2 + ε.
 
-    The parts are the cells of a net: the finest level that needs at most `net_capacity` centres.
+    The parts are the cells of a net: the finest level that needs at most `_net_capacity` centres.
     If the net is too coarse for that proof, they are the clusters of a level with k centres.
 
     With `outliers` both have spare parts, so that far points cannot coarsen the rest. A lone shard
@@ -71,7 +77,7 @@ class KCenterShard:
             self._inliers[0].record(journal)
 
     def summarize(self) -> KCenterSummary:
-        """While only sizes change, the summaries share all their other fields."""
+        """Describe the parts. While only sizes change, summaries share all their other fields."""
         self._current = self._partition(refine=True)
         return self._current.current_summary()
 
@@ -89,7 +95,7 @@ class KCenterShard:
         return np.concatenate([cells.members(self._log.points, number) for number in numbers])
 
     def _start_levels(self, spare: int) -> None:
-        capacity = net_capacity(self._table.metric, self._k, self._shards) + spare
+        capacity = _net_capacity(self._table.metric, self._k, self._shards) + spare
         self._spare = spare
         self._nets = (
             LevelSearch(self._log, capacity, True, self.work) if capacity > self._k else None
@@ -104,19 +110,33 @@ class KCenterShard:
             partition = self._without_outliers(*self._inliers, refine)
         else:
             partition = self._with_spare_witnesses()
-        oldest = self._clusters.oldest_position()
+        self._clusters.drop_lagging()
+        oldest = self._clusters.oldest_position
         self._log.trim_before(min(oldest, self._nets.oldest_position) if self._nets else oldest)
         return partition
 
     def _find_net(self) -> Level | None:
-        return None if self._nets is None else find_net(self._nets, self._k, self._spare)
+        """The net, or None if leaving out the outliers could leave it no more than k cells."""
+        if self._nets is None:
+            return None
+        finer, net = self._nets.boundary()
+        self._nets.drop_unused_levels()
+        if finer is None:  # Each cell is one position.
+            return net
+        net.assign_to_nearest(self._log.points)
+        light_cells = 0
+        if self._spare:
+            sizes = np.sort(net.sizes(net.numbers()))
+            light_cells = int(np.count_nonzero(sizes.cumsum() <= self._spare))
+        return net if len(net) - light_cells > self._k else None
 
     def _proven_net(self) -> ShardPartition | None:
+        """The net's cells as parts, or None if they cannot prove the ratio."""
         if (net := self._find_net()) is None:
             return None
-        if not self._net or not still_describes(self._net[0], net):
+        if not self._net or not _still_describes(self._net[0], net):
             partition = ShardPartition.of(self._table, net)
-            partition = partition.with_fields(radii=rounded_up(partition.summary.radii))
+            partition = partition.with_fields(radii=_rounded_up(partition.summary.radii))
             self._net = self._certified(partition)
         partition, is_proven = self._net
         return partition if is_proven else None
@@ -155,7 +175,7 @@ class KCenterShard:
         return self._clusters.partition() if net is None else ShardPartition.of(self._table, net)
 
     def _with_spare_witnesses(self) -> ShardPartition:
-        """The merge needs k + 1 witnesses that it does not leave out."""
+        """All points, with enough witnesses that the merge can keep k + 1 of them covered."""
         partition = self._with_spare_parts()
         summary = partition.summary
         if summary.witness_ids:
@@ -174,6 +194,7 @@ class KCenterShard:
     def _without_outliers(
         self, log: InlierLog, clusters: LevelClusters, refine: bool
     ) -> ShardPartition:
+        """A lone shard's points without its outliers: the net's other cells, or else k clusters."""
         partition = self._with_spare_parts()
         table = self._table
         if not len(table):
@@ -193,5 +214,45 @@ class KCenterShard:
         slots = table.live_slots()
         log.exclude(slots[is_outlier[partition.parts(slots)]])
         inliers = clusters.partition()
-        log.trim_before(clusters.oldest_position())
+        clusters.drop_lagging()
+        log.trim_before(clusters.oldest_position)
         return inliers.with_fields(outliers=count)
+
+
+def suggest_outliers(metric: Metric, points: Ragged, k: int) -> str:
+    """The least share that brings the radius within twice that with 2% left out. It may be "0"."""
+    stride = 1 if is_flat(metric) else points.size // _MAX_COSTLY_POINTS + 1
+    points = points.take(np.arange(0, points.size, stride))
+    table = PointTable(metric, seed=0)
+    journal = table.insert(checked_ids(range(points.size)), points)
+
+    def radius(outliers: str) -> float:
+        shard = KCenterShard(table, k, _TRIAL_EPSILON, outliers=outliers)
+        shard.apply(journal)
+        return merge_kcenter([shard.summarize()], metric, k, _TRIAL_EPSILON, Work()).radius
+
+    tolerated = _TOLERATED_FACTOR * radius(_SUGGESTED_SHARES[-1])
+    enough = (share for share in _SUGGESTED_SHARES[:-1] if radius(share) <= tolerated)
+    return next(enough, _SUGGESTED_SHARES[-1])
+
+
+def _net_capacity(metric: Metric, k: int, shards: int) -> int:
+    """The most parts that a summary has. Finer parts give better centres, and a slower merge."""
+    if metric.width > _MAX_NET_WIDTH:
+        # A few balls in so many dimensions are hardly smaller than the clusters themselves.
+        return k
+    if not is_flat(metric):
+        return max(min(8 * k, 2048), 2 * k, 64)
+    return max(min(max(64 * k, 200 * max(k, 20) // shards), 8192), 4 * k, 512)
+
+
+def _still_describes(partition: ShardPartition, net: Level) -> bool:
+    """Whether a partition with rounded radii is right but for its sizes."""
+    if partition.cells is not net or partition.revision != net.revision:
+        return False
+    return np.array_equal(partition.summary.radii, _rounded_up(net.radii(partition.numbers)))
+
+
+def _rounded_up(radii: Array) -> Array:
+    dropped_bits = (1 << (53 - _RADIUS_BITS)) - 1
+    return ((radii.view(np.int64) + dropped_bits) & ~dropped_bits).view(np.float64)

@@ -1,4 +1,9 @@
-"""Squared Euclidean distances between stored vectors, and Hausdorff ones between trajectories."""
+"""Distances as k-center's kernels compute them, and sets of points to compute them among.
+
+A distance is Euclidean between stored vectors, and Hausdorff between trajectories. Kernels work on
+squares. A space is *flat* if its vectors have at most three axes. Distances are then cheap, and in
+any other space they are *slow*, so they are counted and remembered.
+"""
 
 from typing import NamedTuple
 
@@ -13,15 +18,24 @@ from algorithms.model import Work
 PROJECTED_AXES = 3
 # The triangle inequality holds for rounded distances once they are stretched by this much.
 ROUNDING_MARGIN = 1.001
+_BOX_VERTICES = 64  # A long trajectory has a bounding box for each run of so many vertices.
+_REFINEMENT = 16  # Each pass over a trajectory visits so many times more vertices.
+_MEMO_LENGTH = 1 << 16
+# A DistanceCache serves at most so many points, which must be trajectories or this wide.
+_MAX_POINTS = 4096
+_MIN_VECTOR_WIDTH = 65
+_NO_CACHE = np.zeros((0, 0)), np.zeros(0, np.int64)
 
 # A slot, and three coordinates that each differ between two points by at most their distance.
 Projection = tuple[int, float, float, float]
 
-_BOX_VERTICES = 64
-_REFINEMENT = 16
+
+# The distance between two stored points.
 
 
-class PathArrays(NamedTuple):
+class _PathArrays(NamedTuple):
+    """Where each slot's trajectory lies among the vertices of a store."""
+
     starts: Array  # Of each slot's vertices.
     lengths: Array
     boxes: Array  # Scratch space: the bounding box of each run of a trajectory's vertices.
@@ -33,7 +47,7 @@ class Space(NamedTuple):
     values: Array
     # None for vectors. numba compiles only one branch of `if argument is None`, so functions take
     # it as an argument of its own.
-    paths: PathArrays | None
+    paths: _PathArrays | None
     width: int
     is_flat: bool
 
@@ -48,12 +62,13 @@ def space_of(store: Store) -> Space:
     if isinstance(store, PathStore):
         paths = store.paths
         boxes = np.empty((MAX_VERTICES // _BOX_VERTICES + 1, PROJECTED_AXES, 2))
-        return Space(paths.values, PathArrays(paths.starts, paths.lengths, boxes), width, False)
+        return Space(paths.values, _PathArrays(paths.starts, paths.lengths, boxes), width, False)
     return Space(store.vectors, None, width, is_flat(store.metric))
 
 
 @step
 def project(space: Space, slot: int) -> Projection:
+    """The first three axes of a vector, or of the lowest corner of a trajectory's bounding box."""
     x, y, z = _lowest_corner(space, space.paths, signed(slot))
     return signed(slot), x, y, z
 
@@ -62,12 +77,12 @@ def project(space: Space, slot: int) -> Projection:
 def square(space: Space, first: Projection, second: Projection, limit: float) -> float:
     """The squared distance if it is at most `limit`, or else some number above `limit`."""
     if space.is_flat:
-        return flat_square(first, second)
+        return _flat_square(first, second)
     return _stored_square(space, space.paths, first, second, limit)
 
 
 @step
-def flat_square(first: Projection, second: Projection) -> float:
+def _flat_square(first: Projection, second: Projection) -> float:
     x = first[1] - second[1]
     y = first[2] - second[2]
     z = first[3] - second[3]
@@ -76,7 +91,7 @@ def flat_square(first: Projection, second: Projection) -> float:
 
 @step
 def _stored_square(
-    space: Space, paths: PathArrays | None, first: Projection, second: Projection, limit: float
+    space: Space, paths: _PathArrays | None, first: Projection, second: Projection, limit: float
 ) -> float:
     if paths is None:
         return _row_square(space.values, first[0], second[0], space.width)
@@ -99,7 +114,9 @@ def _row_square(values: Array, first: int, second: int, width: int) -> float:
 
 
 @step
-def _lowest_corner(space: Space, paths: PathArrays | None, slot: int) -> tuple[float, float, float]:
+def _lowest_corner(
+    space: Space, paths: _PathArrays | None, slot: int
+) -> tuple[float, float, float]:
     if paths is None:
         return _first_axes(space, slot)
     x = y = z = np.inf
@@ -121,9 +138,11 @@ def _first_axes(space: Space, row: int) -> tuple[float, float, float]:
 
 @loop
 def _hausdorff_square(
-    space: Space, paths: PathArrays, first: int, second: int, limit: float
+    space: Space, paths: _PathArrays, first: int, second: int, limit: float
 ) -> float:
-    """A vertex is dropped as soon as it has a neighbour nearer than the worst gap so far (Taha and
+    """The squared Hausdorff distance, or some number above `limit` if it is.
+
+    A vertex is dropped as soon as it has a neighbour nearer than the worst gap so far (Taha and
     Hanbury, 2015). Vertices are visited from coarse to fine, so that the worst gap is found early.
     """
     worst = 0.0
@@ -150,7 +169,7 @@ def _hausdorff_square(
 
 @step
 def _nearest_vertex(
-    space: Space, paths: PathArrays, vertex: int, slot: int, guess: int, near_enough: float
+    space: Space, paths: _PathArrays, vertex: int, slot: int, guess: int, near_enough: float
 ) -> tuple[float, int]:
     """The squared distance and index of a trajectory's nearest vertex, or of one near enough.
 
@@ -182,7 +201,7 @@ def _nearest_vertex(
 
 
 @loop
-def _fill_boxes(space: Space, paths: PathArrays, slot: int) -> None:
+def _fill_boxes(space: Space, paths: _PathArrays, slot: int) -> None:
     start = paths.starts[slot]
     end = paths.starts[slot] + paths.lengths[slot]
     for box, first in enumerate(range(start, end, _BOX_VERTICES)):
@@ -197,7 +216,7 @@ def _fill_boxes(space: Space, paths: PathArrays, slot: int) -> None:
 
 
 @step
-def _box_square(space: Space, paths: PathArrays, vertex: int, box: int) -> float:
+def _box_square(space: Space, paths: _PathArrays, vertex: int, box: int) -> float:
     total = 0.0
     for axis in range(min(space.width, PROJECTED_AXES)):
         value = space.values[unsigned(vertex), axis]
@@ -206,18 +225,15 @@ def _box_square(space: Space, paths: PathArrays, vertex: int, box: int) -> float
     return total
 
 
-# Keeps slow distances from one answer to the next.
-
-
-NO_CACHE = np.zeros((0, 0)), np.zeros(0, np.int64)
-_MAX_POINTS = 4096
-_MIN_VECTOR_WIDTH = 65
+# Distances within a set of points, and farthest-first on them.
 
 
 class DistanceCache:
-    """A matrix of squared distances between the points that it was last given. 0 is "not known".
+    """Keeps slow distances from one answer to the next.
 
-    A point's row is found by its coordinates, so a point that has changed never gets old distances.
+    It is a matrix of squared distances between the points that it was last given, in which 0 means
+    "not known". A point's row is found by its coordinates, so a point that has changed never gets
+    old distances.
     """
 
     def __init__(self) -> None:
@@ -233,9 +249,10 @@ class DistanceCache:
         is_slow = paths or space.width >= _MIN_VECTOR_WIDTH
         if not is_slow or len(slots) > _MAX_POINTS:
             self.clear()
-            return NO_CACHE
-        starts, lengths = (paths.starts[slots], paths.lengths[slots]) if paths else (slots, 1)
-        runs = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
+            return _NO_CACHE
+        starts = paths.starts[slots] if paths else slots
+        ends = starts + (paths.lengths[slots] if paths else 1)
+        runs = zip(starts.tolist(), ends.tolist(), strict=True)
         keys = [space.values[start:end].tobytes() for start, end in runs]
         rows = {key: self._rows[key] for key in keys if key in self._rows}
         if not rows:
@@ -253,13 +270,7 @@ class DistanceCache:
         return self._squares, np.array([rows[key] for key in keys], np.int64)
 
 
-# A few thousand points, stored for fast one-to-many distances, and farthest-first on them.
-
-
-_MEMO_LENGTH = 1 << 16
-
-
-class Memo(NamedTuple):
+class _Memo(NamedTuple):
     """Squared distances that were slow to compute."""
 
     recent: Array  # A hash table of (pair, squared distance).
@@ -268,25 +279,24 @@ class Memo(NamedTuple):
 
 
 class PointSet(NamedTuple):
-    """Column i of `projections` holds the number i and the projection of item i.
+    """A few thousand points, called items, laid out for fast distances from one to many.
 
-    Columns are copied into other blocks of this shape, which `squares_to_block` reads with SIMD.
+    Column i of `projections` holds the number i and the projection of item i. Columns are copied
+    into other blocks of this shape, which `squares_to_block` reads with SIMD.
     """
 
     space: Space
     slots: Array
     projections: Array
-    memo: Memo | None  # None in a flat space. It is passed on its own, as `Space.paths` is.
+    memo: _Memo | None  # None in a flat space. It is passed on its own, as `Space.paths` is.
     # The distances needed, and how many of those were known. Only the first may decide anything.
     evaluations: Array
 
     @classmethod
     def at(cls, space: Space, slots: Array, cache: DistanceCache | None = None) -> "PointSet":
-        known = cache.keep_only(space, slots) if cache else NO_CACHE
-        memo = None if space.is_flat else Memo(np.zeros((_MEMO_LENGTH, 2)), *known)
-        projections = np.empty((4, len(slots)))
-        evaluations = np.zeros(2, np.int64)
-        items = cls(space, slots, projections, memo, evaluations)
+        known = cache.keep_only(space, slots) if cache else _NO_CACHE
+        memo = None if space.is_flat else _Memo(np.zeros((_MEMO_LENGTH, 2)), *known)
+        items = cls(space, slots, np.empty((4, len(slots))), memo, np.zeros(2, np.int64))
         _project_all(items)
         return items
 
@@ -299,7 +309,7 @@ class PointSet(NamedTuple):
         """Some of the items, numbered anew. The cache and the counts are shared."""
         taken = PointSet.at(self.space, self.slots[items])._replace(evaluations=self.evaluations)
         if self.memo and taken.memo and len(self.memo.known):
-            memo = Memo(taken.memo.recent, self.memo.known, self.memo.known_rows[items])
+            memo = _Memo(taken.memo.recent, self.memo.known, self.memo.known_rows[items])
             return taken._replace(memo=memo)
         return taken
 
@@ -347,7 +357,7 @@ def squares_to_block(items: PointSet, item: int, block: Array, start: int, squar
 
 @step
 def _squares_to_block(
-    items: PointSet, memo: Memo | None, item: int, block: Array, start: int, squares: Array
+    items: PointSet, memo: _Memo | None, item: int, block: Array, start: int, squares: Array
 ) -> None:
     # Two kernels, because passing all of `items` takes longer than a short row of flat distances.
     if memo is None:
@@ -364,22 +374,23 @@ def _flat_squares(projection: Projection, block: Array, start: int, squares: Arr
     zs = block[3, start:]
     for position in range(len(squares)):
         other = signed(0), xs[position], ys[position], zs[position]
-        squares[position] = flat_square(projection, other)
+        squares[position] = _flat_square(projection, other)
 
 
 @loop
 def _slow_squares(
-    items: PointSet, memo: Memo, item: int, block: Array, start: int, squares: Array
+    items: PointSet, memo: _Memo, item: int, block: Array, start: int, squares: Array
 ) -> None:
     for position in range(len(squares)):
         squares[position] = square_between(items, memo, item, item_at(block, start + position))
 
 
 @step
-def square_between(items: PointSet, memo: Memo | None, first: int, second: int) -> float:
+def square_between(items: PointSet, memo: _Memo | None, first: int, second: int) -> float:
+    """The squared distance between two items. A slow one is looked up before it is computed."""
     if memo is None:
         items.evaluations[0] += 1
-        return flat_square(_projection(items, first), _projection(items, second))
+        return _flat_square(_projection(items, first), _projection(items, second))
     key = min(first, second) * len(items.slots) + max(first, second) + 1
     entry = memo.recent[(key + (key >> 16) * 40_503) & (_MEMO_LENGTH - 1)]
     if entry[0] != key:
@@ -401,34 +412,27 @@ def _projection(items: PointSet, item: int) -> Projection:
 
 
 @step
-def _slow_square(items: PointSet, memo: Memo, first: int, second: int, limit: float) -> float:
+def _slow_square(items: PointSet, memo: _Memo, first: int, second: int, limit: float) -> float:
+    """As `square`, but from the DistanceCache if there is one. That keeps only exact distances."""
     items.evaluations[0] += 1
-    if len(memo.known):
-        row = memo.known_rows[unsigned(first)]
-        column = memo.known_rows[unsigned(second)]
-        known = memo.known[unsigned(row), unsigned(column)]
-        if known:
-            items.evaluations[1] += 1
-            return known
-    return _new_square(items, memo, first, second, limit)
+    if not len(memo.known):
+        return _new_square(items, first, second, limit)
+    row = unsigned(memo.known_rows[unsigned(first)])
+    column = unsigned(memo.known_rows[unsigned(second)])
+    if not memo.known[row, column]:
+        # Only the row that is being read is written, which keeps the writes close together.
+        memo.known[row, column] = memo.known[column, row]
+    if memo.known[row, column] or row == column:
+        items.evaluations[1] += 1
+    else:
+        memo.known[row, column] = _new_square(items, first, second, np.inf)
+    return memo.known[row, column]
 
 
 @loop
-def _new_square(items: PointSet, memo: Memo, first: int, second: int, limit: float) -> float:
-    one = _projection(items, first)
-    other = _projection(items, second)
-    if not len(memo.known):
-        return square(items.space, one, other, limit)
-    # Only the row that is being read is written, which keeps the writes close together.
-    row = memo.known_rows[first]
-    column = memo.known_rows[second]
-    gap = memo.known[column, row]
-    if gap or row == column:
-        items.evaluations[1] += 1
-    else:
-        gap = square(items.space, one, other, np.inf)
-    memo.known[row, column] = gap
-    return gap
+def _new_square(items: PointSet, first: int, second: int, limit: float) -> float:
+    """A `loop`, so that the code of a slow distance is not copied into each caller."""
+    return square(items.space, _projection(items, first), _projection(items, second), limit)
 
 
 @loop
@@ -443,19 +447,14 @@ def _project_all(items: PointSet) -> None:
 
 
 @loop
-def _traverse(items: PointSet, memo: Memo | None, traversal: FarthestFirst, row: Array) -> int:
+def _traverse(items: PointSet, memo: _Memo | None, traversal: FarthestFirst, row: Array) -> int:
+    """Fill in the traversal, and return how many items it chose. `row` is scratch space."""
     chosen, gaps, nearest, squares = traversal
     for place in range(len(chosen)):
         if chosen[place] < 0:
-            farthest = 0
-            largest = 0.0
-            for item in range(len(squares)):
-                if squares[item] > largest:
-                    farthest = item
-                    largest = squares[item]
-            if largest == 0:
+            chosen[place] = squares.argmax()
+            if squares[chosen[place]] == 0:
                 return place
-            chosen[place] = farthest
         gaps[place] = squares[chosen[place]]
         if memo is None:
             squares_to_block(items, chosen[place], items.projections, signed(0), row)

@@ -75,8 +75,12 @@ def test_the_cache_keeps_nothing_of_a_removed_trip():
     gap = max(directed_hausdorff(*trips[:2])[0], directed_hausdorff(*trips[1::-1])[0])
 
     def traces():
-        has_gap = np.isclose(system.cache._squares, gap**2, rtol=1e-9, atol=0).any()
-        return [has_gap] + [trip.tobytes() in pickle.dumps(system.cache) for trip in trips[:2]]
+        arrays = []
+        rest = pickle.dumps(system.cache, protocol=5, buffer_callback=arrays.append)
+        held = b"".join([*arrays, rest])
+        numbers = np.frombuffer(b"".join(arrays))
+        has_gap = np.isclose(numbers, gap**2, rtol=1e-9, atol=0).any()
+        return [has_gap] + [trip.tobytes() in held for trip in trips[:2]]
 
     assert traces() == [True, True, True]
     for id_, expected in (("0", [False, False, True]), ("123", [False, False, False])):
