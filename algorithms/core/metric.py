@@ -274,7 +274,7 @@ def nearest(metric: Metric, centers: Ragged, points: Ragged) -> tuple[Array, Arr
         batch = slice(start, start + size)
         vectors = np.ascontiguousarray(metric.vectors(points.values[batch]), np.float64)
         found = rows[batch]
-        if tree:
+        if tree is not None:
             # A k-d tree is faster in few dimensions, but does not say how it settles a tie.
             two_chords, two_rows = tree.query(vectors, k=2)
             is_clear = two_chords[:, 1] > two_chords[:, 0] * (1 + 16 * _EPSILON)

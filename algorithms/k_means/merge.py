@@ -130,13 +130,14 @@ def _next_memory(
     balls, or a new cluster could take the label of one that is gone.
     """
     k = len(clustering.centers)
-    old_labels = np.full(len(spreads), NO_LABEL)
+    old_k = len(memory.labels)
+    balls = np.full(len(spreads), NO_LABEL)
     if last:
-        is_inside = np.sqrt(last.squares) <= memory.radii[last.labels]
-        old_labels[is_inside] = memory.labels[last.labels[is_inside]]
-    labels, next_label = inherit_labels(
-        clustering.labels, old_labels, cells.weights, k, memory.next_label, only_mutual=True
-    )
+        balls = np.where(np.sqrt(last.squares) <= memory.radii[last.labels], last.labels, NO_LABEL)
+    # Rows stand in for the labels, so that of two equal overlaps the first ball's wins.
+    rows, end = inherit_labels(clustering.labels, balls, cells.weights, k, old_k, only_mutual=True)
+    next_label = memory.next_label + end - old_k
+    labels = np.append(memory.labels, np.arange(memory.next_label, next_label))[rows]
     radii = np.zeros(k)
     np.maximum.at(radii, clustering.labels, np.sqrt(clustering.squares + spreads / cells.weights))
     sizes, costs = _sizes_and_costs(cells, spreads, clustering)
