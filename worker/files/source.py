@@ -56,7 +56,6 @@ class FileSource:
         """Lines with their ends. One that is longer than a record may be is cut just past that."""
         # An invalid byte matters only in a field that is used, and is refused there.
         text = io.TextIOWrapper(self.stream, "utf-8", "surrogateescape", newline="")
-        self.resources.enter_context(text)  # Left alone, it would close the file at the last line.
         while line := text.readline(MAX_RECORD_BYTES + 1):
             yield line
             while len(line) > MAX_RECORD_BYTES and line[-1] not in "\r\n":
@@ -72,11 +71,24 @@ class FileSource:
 
     def _peek(self, stream: Any, skipped: bytes = b"") -> None:
         """Make `stream` the one that is read, past any `skipped` bytes at its start."""
-        # One read fills the buffer even from a pipe, since `stream` waits for all that is asked.
-        self.stream = io.BufferedReader(stream, _HEAD_BYTES)
-        if self.stream.peek().startswith(skipped):
-            self.stream.read(len(skipped))
-        self.head: bytes = self.stream.peek()
+        self.head: bytes = stream.read(_HEAD_BYTES).removeprefix(skipped)
+        self.stream = io.BufferedReader(_Prefixed(self.head, stream), _HEAD_BYTES)
+
+
+class _Prefixed(io.RawIOBase):
+    """A stream with its first bytes put back, since a pipe can't seek.
+
+    A buffered reader could peek at them instead, but lines are then slower to read.
+    """
+
+    def __init__(self, head: bytes, rest: Any) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._head.readinto(buffer) or self._rest.readinto(buffer)
 
 
 def in_batches(rows: Iterable[tuple[int, Any, int]]) -> Iterator[tuple[list[int], list[Any]]]:
