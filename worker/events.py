@@ -39,5 +39,7 @@ class Reject(NamedTuple):
 
 
 class Decoded(NamedTuple):
+    """What a batch of records or rows comes to: its events, and its rejects."""
+
     events: Events
     rejects: list[Reject]

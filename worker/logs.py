@@ -50,6 +50,8 @@ def fail(message: str) -> None:
 
 
 class _Formatter(logging.Formatter):
+    """Writes a log record as one line of text or of JSON."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self.as_json = as_json

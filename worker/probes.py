@@ -68,6 +68,8 @@ def serve_probes(address: tuple[str, int], registry: CollectorRegistry, health: 
 
 
 class _QuietHandler(WSGIRequestHandler):
+    """A request handler that logs nothing, since probes come every few seconds."""
+
     timeout = 10
 
     def log_message(self, format: str, *args: Any) -> None:

@@ -143,6 +143,8 @@ class _Locator:
 
 
 class _Serializer(caching.CompileResultCacheImpl):
+    """numba's own way to store a compiled function, with our `_Locator`."""
+
     _locator_classes = (_Locator,)
 
 

@@ -29,7 +29,7 @@ from worker.operations.snapshots import follow_snapshots
 
 _LONGEST_TRANSACTION_MS = 900_000
 _BURST = 1000  # Each has as many deletes as any other.
-_LAST_RELEASE = "0ebacde"
+_LAST_RELEASE = "941ed92"
 
 
 class Run(NamedTuple):

@@ -136,6 +136,8 @@ class ErasureSchedule:
 
 
 class _Spec(Protocol):
+    """What is needed here of a `TopicSpec`."""
+
     @property
     def holds_points(self) -> bool: ...
     @property

@@ -30,7 +30,7 @@ from worker.storage.codec import pack
 from worker.storage.shards import FoundCheckpoint, ShardState
 
 _PARTS_IN_TRANSACTION = 4
-_LEAST_LOG_BYTES = 4_000_000  # A shorter log is replayed quickly, and needs no checkpoint for that.
+LEAST_LOG_BYTES = 4_000_000  # A shorter log is replayed quickly, and needs no checkpoint for that.
 _MOST_LOG_BYTES_FOR_CURRENT_BYTE = 3
 
 Key = TypeVar("Key", bound=Hashable)
@@ -179,7 +179,7 @@ class Checkpointer:
         if self._recent and now_s - self._recent[-1][0] <= schedule.checkpoint_gap_s:
             return False
         state_bytes = checkpoint.estimated_bytes(state.shard)
-        if state.bytes_since_checkpoint >= max(state_bytes, _LEAST_LOG_BYTES):
+        if state.bytes_since_checkpoint >= max(state_bytes, LEAST_LOG_BYTES):
             return True
         trimmed = _count_before(state.unerased_s, self._erases_before_s)
         if trimmed == len(state.unerased_s):

@@ -82,7 +82,8 @@ class _Prefixed(io.RawIOBase):
     """
 
     def __init__(self, head: bytes, rest: Any) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
+        self._head = io.BytesIO(head)
+        self._rest = rest
 
     def readable(self) -> bool:
         return True

@@ -130,8 +130,11 @@ class Admin:
     def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.latest())
 
+    def starts(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.earliest())
+
     def watermarks(self, partitions: list[Partition]) -> dict[Partition, Watermarks]:
-        starts = self._offsets(partitions, OffsetSpec.earliest())
+        starts = self.starts(partitions)
         ends = self.ends(partitions)
         return {at: Watermarks(starts[at], ends[at]) for at in partitions}
 

@@ -26,7 +26,7 @@ from worker.pipeline.store.tombstones import NEVER
 # Routers look at the input's ends about this often, so a record is written this soon after a look
 # that did not find it, unless its router was behind.
 _LOOK_EVERY_MS = 1200
-_MOST_PENDING_ASSIGNMENTS = 300_000
+MOST_PENDING_ASSIGNMENTS = 300_000
 
 
 class ShardProgress(NamedTuple):
@@ -149,7 +149,7 @@ class Shard:
     def has_assignment_backlog(self) -> bool:
         """Whether so many assignments wait for the merger that the shard should pause."""
         rows = sum(batch.ids.size for batch in self.metadata.assignments)
-        return self.metadata.is_merger_assigning and rows > _MOST_PENDING_ASSIGNMENTS
+        return self.metadata.is_merger_assigning and rows > MOST_PENDING_ASSIGNMENTS
 
     @property
     def may_have_expired_points(self) -> bool:

@@ -21,7 +21,7 @@ from worker.runtime.task import Task
 from worker.storage.codec import pack
 from worker.storage.shards import ShardRestorer, ShardState
 
-_SLICE_S = 0.06  # How long one turn may summarise. The merger must be able to solve as many groups.
+SLICE_S = 0.06  # How long one turn may summarise. The merger must be able to solve as many groups.
 _FIRST_GROUP_BYTES = 10_000  # What a group is taken to add to a summary, until one has.
 _ASSIGNMENT_BYTES_BESIDES_ID_AND_POINT = 30
 
@@ -197,7 +197,7 @@ class ShardTask(Task):
         if not (self._is_mid_round or self._summarizer.has_news or stale or is_heartbeat):
             return
         room_bytes = self._context.budget.bytes - transaction.bytes
-        has_room = self._room_for((room_bytes - 1) // self._group_bytes, started_s + _SLICE_S)
+        has_room = self._room_for((room_bytes - 1) // self._group_bytes, started_s + SLICE_S)
         summary = self._summarizer.summarize(has_room, stale)
         self._unsent += summary.assignments
         summary = replace(summary, assignments=self._take_unsent(state, room_bytes))

@@ -47,6 +47,8 @@ _Box = tuple[float, float, float, float]
 
 
 class Suggestion(NamedTuple):
+    """One proposed setting, with the reason for it."""
+
     key: str
     value: str | int | float
     reason: str

@@ -16,10 +16,14 @@ _MAX_VERTICES_IN_ALL = 100_000
 
 
 class _PointsRequest(msgspec.Struct):
+    """The body of a request to label points."""
+
     points: Annotated[list[list[float]], msgspec.Meta(max_length=MAX_POINTS)]
 
 
 class _PathsRequest(msgspec.Struct):
+    """The body of a request to label trajectories."""
+
     points: Annotated[list[list[list[float]]], msgspec.Meta(max_length=_MAX_PATHS)]
 
 

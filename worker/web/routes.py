@@ -239,6 +239,8 @@ def _group_of(request: Request, snapshots: Snapshots) -> str:
 
 
 class _Header(msgspec.Struct):
+    """The fields of a snapshot that a route needs without its sections."""
+
     schema: int
     published_at: datetime
 
@@ -284,6 +286,8 @@ def _if_changed(
 
 
 class _ForgetRequest(msgspec.Struct):
+    """The body of the demo's request to forget a point."""
+
     id: Annotated[str, msgspec.Meta(min_length=1)]
 
 

@@ -189,7 +189,7 @@ def test_a_receipt_has_its_deadline_and_every_log_is_erased_by_then():
 
 
 def test_with_long_segments_the_log_stays_short_and_no_erasure_is_claimed_early(monkeypatch):
-    monkeypatch.setattr(trimming, "_LEAST_LOG_BYTES", 40_000)  # Some ten blocks.
+    monkeypatch.setattr(trimming, "LEAST_LOG_BYTES", 40_000)  # Some ten blocks.
     worker = MemoryWorker(deadline_s=86400, segments=SegmentTimes(10800, 10800, 60))
     routed = Partition(worker.names.routed)
     checkpoints = Partition(worker.names.checkpoints)
@@ -205,7 +205,7 @@ def test_with_long_segments_the_log_stays_short_and_no_erasure_is_claimed_early(
 
 @pytest.mark.parametrize("traffic", ["one busy group", "ever new groups"])
 def test_a_forgotten_point_leaves_the_summaries_although_time_is_short(traffic, monkeypatch):
-    monkeypatch.setattr(shard_task, "_SLICE_S", 0)
+    monkeypatch.setattr(shard_task, "SLICE_S", 0)
     worker = MemoryWorker(deadline_s=60, group_field="city")
     worker.send(
         insert("secret-id", city="busy"), insert("a", city="quiet"), insert("b", city="calm")
@@ -249,7 +249,7 @@ def test_what_expires_while_the_input_is_read_again_gets_no_null():
 
 
 def test_a_shards_offset_stands_still_while_its_assignments_pile_up(monkeypatch):
-    monkeypatch.setattr(shard, "_MOST_PENDING_ASSIGNMENTS", 2)
+    monkeypatch.setattr(shard, "MOST_PENDING_ASSIGNMENTS", 2)
     worker = MemoryWorker(assignments=True)
     routed = Partition(worker.names.routed)
     merges = Partition(worker.names.merges)

@@ -3,6 +3,7 @@
 from contextlib import closing
 from functools import partial
 from itertools import count
+from types import SimpleNamespace
 
 from tests.events import scattered
 from worker.kafka.admin import Admin
@@ -39,8 +40,13 @@ class InterruptedAdmin(Admin):
         self._after = after
         self._interruption = interruption
 
-    def _offsets(self, partitions, which):
-        offsets = super()._offsets(partitions, which)
+    def starts(self, partitions):
+        return self._answered(super().starts(partitions))
+
+    def ends(self, partitions):
+        return self._answered(super().ends(partitions))
+
+    def _answered(self, offsets):
         if next(self._answers) == self._after:
             self.has_interrupted = True
             self._interruption()
@@ -90,8 +96,10 @@ def test_the_mergers_state_is_read_up_to_the_end_that_was_taken(new_fleet):
     append(fleet, merges, [MergerState(sequence=2)])
 
     with closing(LogReader(fleet.clients)) as reader:
-        steps = load_merger_state(reader, merges, watermarks)
-        next(steps)
-        inbox = reader._cursors[merges].inbox
+        cursor = reader.open(merges, watermarks.start)
+        steps = load_merger_state(
+            SimpleNamespace(open=lambda *_: cursor, drop=reader.drop), merges, watermarks
+        )
+        inbox = cursor.inbox
         fleet.wait_for(lambda: reader.poll() and len(inbox) >= 2, "both states to arrive")
         assert run_steps(steps, reader).sequence == 1

@@ -9,6 +9,8 @@ from worker.models.settings import MemberSettings
 
 @dataclass(frozen=True)
 class DenStreamSettings(MemberSettings):
+    """What users may set for DenStream."""
+
     radius: Length | None = setting(
         "Models", values.length, None, "The greatest radius of a DenStream micro-cluster."
     )

@@ -192,6 +192,8 @@ def _omitted_discs(
 
 
 class DenStreamModel(MemberModel):
+    """DenStream as the pipeline uses it: micro-clusters on each shard, linked in the merger."""
+
     summary_type = HotspotSummary
     state_type = HotspotState
     keeps_history = True

@@ -15,6 +15,8 @@ def count_or_share(text: str) -> str:
 
 @dataclass(frozen=True)
 class KCenterSettings(KSetting):
+    """What users may set for k-center."""
+
     epsilon: float = setting(
         "Models", Number(0.001, 10), "0.1", "k-center is within 2 + epsilon of the best radius."
     )

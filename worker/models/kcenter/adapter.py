@@ -43,6 +43,8 @@ def _guarantee(section: Json, metric: str) -> str:
 
 
 class KCenterModel(Model):
+    """k-center as the pipeline uses it: a summary from each shard, covered in the merger."""
+
     summary_type = KCenterSummary
     label_field = "id"
     label_type = str

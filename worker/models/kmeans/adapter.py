@@ -45,10 +45,14 @@ class MeansSummary(KMeansSummary):
 
 @dataclass(frozen=True, kw_only=True)
 class MeansAnswer(KMeansAnswer):
+    """A k-means answer, with typical members."""
+
     examples: Sequence[list[str]] = ()  # For each cluster.
 
 
 class KMeansModel(MemberModel):
+    """k-means as the pipeline uses it: cells on each shard, and a search in the merger."""
+
     summary_type = MeansSummary
     state_type = KMeansLabels
     presentation = Presentation(
