@@ -44,7 +44,8 @@ _SEARCH_AFTER_CHANGE = 0.05
 class KMeansLabels:
     """The last answer's clusters as balls in vector space, with their sizes and costs.
 
-    Each merge makes all of it anew from the points that are live then.
+    Each merge computes all of it from the points that are live then. It starts its search from
+    these centres, so removed points keep some influence until a merge starts afresh.
     """
 
     next_label: int = 0

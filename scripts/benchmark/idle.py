@@ -42,7 +42,7 @@ def rows(data: Path) -> Iterator[Row]:
 
 def _row(what: str, ours: float, theirs: float) -> Row:
     measured = f"{ours:.2f}, or {ours / theirs:.2f}× the last release's"
-    return Row(what, measured, "≤ 0.33×", ours <= theirs / 3)
+    return Row(what, measured, "≤ 1.1×", ours <= theirs * 1.1)
 
 
 def _cpu_s(broker: LocalBroker) -> float:

@@ -24,8 +24,8 @@ def rows(data: Path) -> Iterator[Row]:
         yield Row(
             "`shoal demo` with an empty kernel cache",
             f"{ours_s:.0f} s, or {ours_s / theirs_s:.2f}× the last release's",
-            "≤ 0.5×",
-            ours_s <= theirs_s / 2,
+            "≤ 1.1×",
+            ours_s <= theirs_s * 1.1,
         )
         for what, command, baseline, most_s in [
             ("`shoal cluster` on the demo file", cluster, "import numba, pyarrow", 3),

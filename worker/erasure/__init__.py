@@ -23,16 +23,18 @@ A forget, from the command to the unlinked file
 2. A router commits it in a block to NAME.routed, and in the same transaction a keyed hash to
    NAME.forgets (`runtime/route_task.py`).
 3. The shard drops the point from its table and its models, and keeps the hash to bar later
-   inserts. It notes the block's time in `ShardState.unerased_s` (`storage/shards.py`).
+   inserts (`pipeline/store/ordering.py`). It notes the block's time in `ShardState.unerased_s`
+   (`storage/shards.py`).
 4. The shard's next summary lacks the point. The merger commits a snapshot without it, and with it
    the receipt, whose `erased_by` is `deadline_s` later (`runtime/merge_task.py`).
 
 The point is no longer shown now, but it is still in these places:
 
-5. Models that keep history, k-means and DenStream, were shaped by it. A shard builds its models
-   again from the live points `rebuild_after_s` (9 hours) after the first change since the last
+5. It has shaped DenStream's micro-clusters on the shard, and the means that the merger starts each
+   search from. A shard rebuilds `rebuild_after_s` (9 hours) after the first change since the last
    time. That timer is `changed_at_ms` in `pipeline/shard.py`. It runs on the times of the log, so
-   that a replay rebuilds at the same block.
+   that a replay rebuilds at the same block. The shard's summaries then have a new `build_epoch`,
+   at which the merger searches afresh (`pipeline/solver.py`).
 6. NAME.routed has its insert and the forget, and NAME.checkpoints has the point and those models.
    Once the removal is `checkpoint_after_s` (12.5 hours) old and the models are rebuilt, the
    `Checkpointer` writes a checkpoint, and trims both logs up to it. Routers write a block at least
@@ -40,23 +42,26 @@ The point is no longer shown now, but it is still in these places:
 7. NAME.summaries, NAME.merges and NAME.snapshots have older values of its group, which may show it
    as a centre or a member. The group was written anew in step 4, and is again after step 5. Every
    other group is written again within `refresh_s` (1 hour), so a `KeyedLog` can trim past the old
-   values, `keep_s` (30 seconds) later. A write every `heartbeat_s` (12 seconds) rolls these logs.
+   values within `keep_s` (30 seconds). A write every `heartbeat_s` (12 seconds) rolls these logs.
 8. NAME.requests has the forget. The `RequestLog` trims it when step 4 commits, and writes an empty
    record every `idle_block_s` to roll its segment.
 9. NAME.assignments has its id, if assignments are on. That topic is not trimmed, but has a
    `retention.ms` of `retention_s` (11.5 hours). Until an assignment is published it also waits in
    the shard, and no checkpoint counts as free of the point.
+10. NAME.reshard has a copy of all points during a reshard, which deletes it at its end. If that is
+    killed, no worker starts until it has been run again.
 
-Step d then unlinks the files. `ErasureSchedule.is_feasible` adds up the longest of these paths,
-and `report_unerased` gives the metric of the oldest removal that has not got to the end.
+Step d then unlinks the files. `ErasureSchedule.is_feasible` adds up the longest of paths 5 to 8,
+`require_expiry` checks 9, and `report_unerased` gives the metric of the oldest removal that has not
+got to the end.
 
 What could bring it back
 ------------------------
 - An aborted transaction's records lie in the same segments as the others, and go with them.
 - A worker that has lost its partitions is fenced before it writes (`kafka/transactions.py`).
-- A new owner reads to the end of the log before it writes (`runtime/task.py`). It learns of the
-  unerased removals from the checkpoint and the log, and repeats its predecessor's last trim.
+- A new owner reads to the end of the log before it writes (`runtime/shard_task.py`). It learns of
+  the unerased removals from the checkpoint and the log, and repeats its predecessor's last trim.
 
-The keyed hashes stay for ever, and the input topics are the user's to erase. docs/forgetting.md
-lists all that remains.
+The keyed hashes and the receipts stay for ever, NAME.changes keeps the names of groups, and the
+input topics are the user's to erase. docs/forgetting.md lists all that remains.
 """

@@ -85,7 +85,7 @@ class ErasureSchedule:
 
     @property
     def retention_s(self) -> float:
-        """How long a removal may wait: half of the time that the brokers leave.
+        """How long a record may stay after its segment rolls: half the time the brokers leave.
 
         The other half is for the work, and slack.
         """
