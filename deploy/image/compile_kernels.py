@@ -21,7 +21,7 @@ SPACES = [
 ]
 LAYOUTS = [
     {"shards": "1", "window": "none", "half_life": "none", "radius": "0.01"},
-    {"shards": "2", "window": "1h", "half_life": "1h", "radius": "1000000"},
+    {"shards": "2", "window": "1h", "half_life": "1h", "radius": "1000000", "group_field": "g"},
     {"half_life": "1h", "radius": "1", "outliers": "1%", "examples": "3", "assignments": "true"},
 ]
 
