@@ -66,13 +66,13 @@ class Reread:
     survey_range: tuple[int, int] | None = None
 
     def for_topics(self, topic_ids: dict[str, str | None]) -> "Reread":
-        """A copy without the offsets of topics that were made again, and have other records."""
-        remade = {source_of(at, 0) for at, id_ in self.topic_ids.items() if topic_ids[at] != id_}
-        if not remade:
+        """A copy without the offsets of topics that were made again, or are not among these."""
+        gone = {source_of(at, 0) for at, id_ in self.topic_ids.items() if topic_ids.get(at) != id_}
+        if not gone:
             return self
 
         def kept(offsets: dict[int, int]) -> dict[int, int]:
-            return {at: each for at, each in offsets.items() if at - partition_of(at) not in remade}
+            return {at: each for at, each in offsets.items() if at - partition_of(at) not in gone}
 
         return replace(self, below=kept(self.below), ends=kept(self.ends), complete_from_ms=FOREVER)
 

@@ -273,7 +273,8 @@ def find_resumption(context: Context, clients: Clients, partitions: list[Partiti
     """Block to find where reading of `partitions` goes on."""
     admin = context.admin
     reread = context.deployment.first_merger_state.reread
-    reread = reread.for_topics(admin.ids(reread.topic_ids))
+    inputs = {*context.settings.input_topics(), context.names.requests}
+    reread = reread.for_topics(admin.ids(inputs & reread.topic_ids.keys()))
     offsets = _find_start_offsets(context, clients, partitions, reread)
     survey = Survey()
     if any(offset < reread.ends.get(source_of(*at), 0) for at, offset in offsets.items()):

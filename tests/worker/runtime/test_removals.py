@@ -161,3 +161,16 @@ def test_an_input_that_is_made_again_after_a_reset_is_read_as_new(fleet):
     fleet.start()
 
     assert live_ids(fleet) == {"y"}
+
+
+def test_the_deletes_of_a_topic_that_is_dropped_after_a_reset_still_hold(new_fleet):
+    fleet, moderation = with_two_topics(new_fleet)
+    fleet.send([insert("kept"), insert("spam")])
+    fleet.send([delete("spam")], moderation)
+    fleet.start()
+    fleet.caught_up()
+    reset(fleet)
+    fleet.inputs = [fleet.input]
+    fleet.start()
+
+    assert live_ids(fleet) == {"kept"}
