@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 Value = TypeVar("Value")
+_LEAST_NARROWED = 32  # Narrowing fewer items takes longer than it is worth.
 
 
 def encode_array(value: Any) -> Any:
@@ -16,7 +17,7 @@ def encode_array(value: Any) -> Any:
         return value.item()
     stored = np.ascontiguousarray(value).reshape(-1)
     base = 0
-    if stored.dtype == np.int64 and len(stored):
+    if stored.dtype == np.int64 and len(stored) >= _LEAST_NARROWED:
         # Offsets and times lie close together, and are most of a block unless they are narrowed.
         base = int(stored.min())
         stored = (stored - base).astype(np.min_scalar_type(int(stored.max()) - base))

@@ -4,6 +4,7 @@ Python's libraries hash one text in a call, which would cost more than the rest 
 """
 
 import hashlib
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ def derive_key(secret: bytes, purpose: str) -> bytes:
     return hashlib.blake2b(secret, digest_size=16, person=purpose.encode()).digest()
 
 
+@cache
 def rank_key(seed: int) -> bytes:
     return derive_key(str(seed).encode(), "rank")
 

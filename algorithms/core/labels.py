@@ -1,11 +1,12 @@
 """Stable labels: a cluster inherits the label of the old cluster that it overlaps most."""
 
+import itertools
 from collections.abc import Iterator
-from itertools import count
 
 import numpy as np
 
 from algorithms.core.arrays import Array
+from algorithms.core.compiled import loop
 
 NO_LABEL = -1
 
@@ -18,14 +19,28 @@ def overlap_weights(
     Piece i has the weight `weights[i]`, is now in `clusters[i]` and was under `old_labels[i]`;
     either may be -1.
     """
-    known = old_labels >= 0
-    span = int(clusters.max(initial=0)) + 2
-    keys = old_labels[known].astype(np.int64) * span + clusters[known] + 1
-    pairs, pair_of_piece = np.unique(keys, return_inverse=True)
-    shared = np.bincount(pair_of_piece, weights[known], len(pairs))
-    order = (-shared).argsort(kind="stable")
-    for pair, weight in zip(pairs[order].tolist(), shared[order].tolist(), strict=True):
-        yield pair % span - 1, pair // span, weight
+    order = np.lexsort((clusters, old_labels))
+    shared = np.zeros(len(order))
+    count = _sum_pairs(
+        clusters.astype(np.int64), old_labels.astype(np.int64), weights, order, shared
+    )
+    heaviest = (-shared[:count]).argsort(kind="stable")
+    pieces = order[heaviest]
+    columns = clusters[pieces].tolist(), old_labels[pieces].tolist(), shared[heaviest].tolist()
+    return zip(*columns, strict=True)
+
+
+@loop
+def _sum_pairs(clusters: Array, labels: Array, weights: Array, order: Array, shared: Array) -> int:
+    """Sum the weight of each pair, and leave one piece of each in `order`. Returns their number."""
+    count = 0
+    for piece in order:
+        last = order[max(count - 1, 0)]
+        if labels[piece] >= 0:
+            count += not count or clusters[piece] != clusters[last] or labels[piece] != labels[last]
+            order[count - 1] = piece
+            shared[count - 1] += weights[piece]
+    return count
 
 
 def inherit_labels(
@@ -51,6 +66,6 @@ def inherit_labels(
         if is_heir or only_mutual:
             served.add(cluster)
             taken.add(label)
-    unused = count(next_label)
+    unused = itertools.count(next_label)
     labels = [next(unused) if label == NO_LABEL else label for label in labels]
     return np.array(labels, np.int64), next(unused)

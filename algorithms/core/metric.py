@@ -126,7 +126,7 @@ class Metric:
         """The inverse of `vectors`. A mean of unit vectors is projected onto the sphere."""
         if self.is_geo:
             x, y, z = vectors.T
-            return np.degrees(np.stack([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))], axis=-1))
+            return np.degrees(np.array([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]).T.copy())
         if not self.is_spherical:
             return vectors
         directions = np.array(vectors, np.float64)

@@ -231,7 +231,7 @@ class PointTable:
         return self._journal[: self._counts.item(JOURNAL_LENGTH)]
 
     def live_slots(self) -> Array:
-        return np.flatnonzero(self.live[: self.extent])
+        return self.live[: self.extent].nonzero()[0]
 
     def ids(self, slots: Array) -> Ragged:
         return self._ids.read(slots)

@@ -209,7 +209,7 @@ class Labelling:
         clusters, old_labels, weights = self.overlaps
         if held:
             # A hotspot that absorbed a held one of about its own weight must keep its own label.
-            weights = np.where(np.isin(old_labels, held), weights / 2, weights)
+            weights = np.where(_places_in(held, old_labels) != NONE, weights / 2, weights)
         self._labels, self._next_label = inherit_labels(
             clusters, old_labels, weights, linked.cluster_count, memory.next_label
         )
@@ -243,12 +243,11 @@ class Labelling:
             return DenStreamLabels(self._next_label, match_distance=self.distance)
         if held:
             # Each held label is stored as one more cluster, after the real ones.
-            ordered = np.sort(held)
-            old_labels = self.overlaps.old_labels[: len(of_part)]
-            parts = np.flatnonzero(np.isin(old_labels, ordered) & (linked.micro_of_part != NONE))
+            places = _places_in(held, self.overlaps.old_labels[: len(of_part)])
+            parts = ((places != NONE) & (linked.micro_of_part != NONE)).nonzero()[0]
             of_part = of_part.copy()
-            of_part[parts] = len(labels) + np.searchsorted(ordered, old_labels[parts])
-            labels = np.concatenate([labels, ordered])
+            of_part[parts] = len(labels) + places[parts]
+            labels = np.concatenate([labels, sorted(held)])
             of_micro = of_micro.copy()
             of_micro[linked.micro_of_part[parts]] = of_part[parts]
         grouped = rows_by_group(of_part, len(labels))
@@ -259,6 +258,13 @@ class Labelling:
         return DenStreamLabels(
             self._next_label, labels, grouped.lengths, keys, *sample, self.distance
         )
+
+
+def _places_in(held: Sequence[int], labels: Array) -> Array:
+    """Each label's index among the sorted `held`, or NONE."""
+    ordered = np.array(sorted(held))
+    places = ordered.searchsorted(labels)
+    return np.where(ordered.take(places, mode="clip") == labels, places, NONE)
 
 
 def _overlaps_by_position(linked: Linked, memory: DenStreamLabels, distance: float) -> Overlaps:

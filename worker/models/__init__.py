@@ -3,6 +3,7 @@
 An adapter is imported on first use, because it imports numba, and `--help` must be quick.
 """
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -16,5 +17,6 @@ def settings_class(name: str) -> type:
     return import_module(f"{__name__}.{name}").SETTINGS
 
 
+@cache
 def model_class(name: str) -> type["Model"]:
     return import_module(f"{__name__}.{name}.adapter").MODEL

@@ -44,6 +44,9 @@ _MOST_ASSIGNMENTS_IN_TRANSACTION = 100_000
 # A small group's snapshot may be several times as large as its points. Past this size it is not
 # kept, and the group is solved again when its snapshot must be repeated.
 _MOST_KEPT_BYTES = 20_000
+# Groups are solved together until their summaries, each with an allowance, have this size.
+_BATCH_BYTES = 200_000
+_LEAST_GROUP_BYTES = 3000
 
 
 class MergeProgress(NamedTuple):
@@ -399,27 +402,40 @@ class Merger:
         # Batches may still wait for their labels after assignments were turned off.
         with_centers = config.has_assignments or bool(self._batches)
         while self._round and (not solutions or has_room(used_bytes)):
-            name = self._round.popleft()
-            if (summaries := table.summaries_of(name, config.version)) is None:
-                continue
-            del table.changed[name]
-            if name != NO_GROUP and not config.has_groups:
-                continue
-            last = self.state.groups.get(name)
-            solution = self._solver.solve(
-                config, name, summaries, last, table.clock_us, self._rebuilt_epochs, complete_us
+            batch = self._take_batch(config, has_room, used_bytes)
+            solutions |= self._solver.solve(
+                config, batch, self.state.groups, table.clock_us, self._rebuilt_epochs, complete_us
             )
-            self._again_at_us.pop(name, None)
-            times_us = [at.merge_again_us for at in solution.answers.values() if at.merge_again_us]
-            if times_us:
-                self._again_at_us[name] = min(times_us)
-            sections = Sections.of(solution, format, with_centers)
-            points = sum(summary.points for summary in summaries.values())
-            is_small = all(summary.members for summary in summaries.values())
-            self.published[name] = PublishedGroup(config.version, points, is_small, sections)
-            used_bytes += sections.size_bytes + len(solution.state.models)
-            solutions[name] = solution
+            for name, summaries in batch.items():
+                solution = solutions[name]
+                self._again_at_us.pop(name, None)
+                times_us = (answer.merge_again_us for answer in solution.answers.values())
+                if again_at_us := min(filter(None, times_us), default=None):
+                    self._again_at_us[name] = again_at_us
+                sections = Sections.of(solution, format, with_centers)
+                points = sum(summary.points for summary in summaries.values())
+                is_small = all(summary.members for summary in summaries.values())
+                self.published[name] = PublishedGroup(config.version, points, is_small, sections)
+                used_bytes += sections.size_bytes + len(solution.state.models)
         return solutions
+
+    def _take_batch(
+        self, config: DynamicConfig, has_room: Callable[[int], bool], used_bytes: int
+    ) -> dict[str, dict[int, GroupSummary]]:
+        """Take the round's next groups that are ready, each with its summaries by shard."""
+        batch = {}
+        size_bytes = 0
+        while self._round and size_bytes < _BATCH_BYTES:
+            name = self._round.popleft()
+            if (summaries := self.table.summaries_of(name, config.version)) is None:
+                continue
+            del self.table.changed[name]
+            if name == NO_GROUP or config.has_groups:
+                batch[name] = summaries
+                size_bytes += _LEAST_GROUP_BYTES + sum(at.size_bytes for at in summaries.values())
+                if not has_room(used_bytes + size_bytes):
+                    break
+        return batch
 
     def _drop_ended(self, config: DynamicConfig, solutions: dict[str, Solution]) -> list[str]:
         """Let go of the groups that have had their last snapshot, and return their names."""

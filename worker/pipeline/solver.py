@@ -3,11 +3,14 @@
 A group that is small on every shard is solved as if one shard had all its points, so its cost does
 not grow with the number of shards. The answers also label the live points, for `--labels`, `--plot`
 and `export`.
+
+A small group's time goes into running much code once each, which the processor's caches cannot
+hold. So groups are solved in batches, and each step is taken for all of them before the next.
 """
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -56,6 +59,26 @@ class GroupState:
         ]
 
 
+class SentPoints(NamedTuple):
+    """A group's points from some shards, which are built into one set of models."""
+
+    models: dict[str, Model]
+    parts: list[GroupPoints]
+    complete_us: int  # They lack no input up to this event time.
+
+    @property
+    def clock_us(self) -> int | None:
+        """The newest of the shards' clocks, as of which the models are built."""
+        return max((at.clock_us for at in self.parts if at.clock_us is not None), default=None)
+
+    @property
+    def held_us(self) -> int | None:
+        """Where the slowest shard was, if input may be missing from there on."""
+        known = (at.held_us or at.clock_us for at in self.parts if at.clock_us is not None)
+        held_us = max(min(known, default=0), self.complete_us)
+        return held_us if held_us < (self.clock_us or 0) else None
+
+
 @dataclass
 class Solution:
     """One group's answers by model, with the adapters that gave them."""
@@ -64,8 +87,8 @@ class Solution:
     answers: dict[str, Answer]
     state: GroupState
     changes: list[tuple[str, Json]]  # Each with its model's `changes_topic`.
-    # By shard, what builds and summarises the models of the points that were sent as such.
-    builders: dict[int, Callable[[], tuple[TableModels, dict[str, Any]]]]
+    sent: dict[int, SentPoints]  # By shard, the points that came in place of models.
+    build: Callable[[list[SentPoints]], list[tuple[TableModels, dict[str, Any]]]]
 
     def labels(self, shard: int, memberships: dict[str, Any], points: Ragged) -> dict[str, Array]:
         """By model, the label of each of a shard's points."""
@@ -82,8 +105,8 @@ class Solution:
         """
         ids = []
         labels = []
-        for shard, build in self.builders.items():
-            built, _ = build()
+        for shard, sent in self.sent.items():
+            [(built, _)] = self.build([sent])
             if len(slots := built.table.live_slots()):
                 ids += built.table.ids(slots).texts()
                 points = built.table.store.read(slots)
@@ -93,7 +116,7 @@ class Solution:
 
 
 class Solver:
-    """Solves one group at a time, and hands out the labels of new clusters."""
+    """Solves batches of groups, and hands out the labels of new clusters."""
 
     def __init__(self, static: StaticConfig, next_labels: dict[str, int], metrics: Metrics) -> None:
         self.next_labels = dict(next_labels)  # All groups share them, so no label is used twice.
@@ -107,68 +130,48 @@ class Solver:
     def solve(
         self,
         config: DynamicConfig,
-        group: str,
-        summaries: dict[int, GroupSummary],
-        last: GroupState | None,
+        groups: dict[str, dict[int, GroupSummary]],
+        states: dict[str, GroupState | None],
         clock_us: int | None,
         rebuilt_epochs: Sequence[int],
         complete_us: int,
-    ) -> Solution:
-        """The summaries lack no input up to the event time `complete_us`."""
+    ) -> dict[str, Solution]:
+        """Solve each group from its summaries by shard, and from its last state if it has one.
+
+        The summaries lack no input up to the event time `complete_us`.
+        """
         shards = range(self._static.shards)
-        build_epochs = [summaries[at].build_epoch if at in summaries else 0 for at in shards]
-        pairs = zip_longest(build_epochs, last.build_epochs if last else (), fillvalue=0)
-        is_newly_built = any(new is None or new != old for new, old in pairs)
-        has_rebuilt = last is not None and _has_rebuilt(last, build_epochs, config)
-        starts_afresh = not last or has_rebuilt or last.is_older_than(rebuilt_epochs)
-        states = decode(last.models) if last else {}
-        sent = {at: [each.members] for at, each in summaries.items() if each.members}
-        is_small = len(sent) == len(summaries)
-        models = self._keep_models(config, group, is_small)
-        if is_small:
-            sent = {0: [sent[at][0] for at in sorted(sent)]}
-        else:
-            sent |= {at: [] for at in shards if at not in summaries}
-        builders = {
-            at: partial(self._build, models, parts, complete_us) for at, parts in sent.items()
-        }
-        payloads = [
-            builders[at]()[1] if at in builders else decode(summaries[at].models)
-            for at in ([0] if is_small else shards)
-        ]
-        answers = {}
-        settings = {
-            name: model.parameters | {"has_groups": config.has_groups}
-            for name, model in models.items()
-        }
-        last_settings = settings | (last.settings if last else {})
-        has_past = last is not None or self._is_resumed
-        vectors = config.worker.vectors if config.worker else "json"
-        for name, model in models.items():
-            own: list[Any] = [typed(payload[name], model.summary_type) for payload in payloads]
-            state: Any = typed(states.get(name), model.state_type)
-            is_rebuilt = has_rebuilt or settings[name] != last_settings[name]
-            next_label = self.next_labels.get(name, 0)
-            given = MergeInput(
-                state, next_label, is_newly_built, clock_us, is_rebuilt, has_past, vectors
+        sent = {}
+        models = {}
+        for group, summaries in groups.items():
+            parts = {at: [each.members] for at, each in summaries.items() if each.members}
+            is_small = len(parts) == len(summaries)
+            models[group] = self._keep_models(config, group, is_small)
+            if is_small:
+                parts = {0: [parts[at][0] for at in sorted(parts)]}
+            else:
+                parts |= {at: [] for at in shards if at not in summaries}
+            sent[group] = {at: SentPoints(models[group], parts[at], complete_us) for at in parts}
+        built = iter(self._build([each for own in sent.values() for each in own.values()]))
+        merges = []
+        for group, summaries in groups.items():
+            payloads = {at: decode(s.models) for at, s in summaries.items() if not s.members}
+            payloads |= {at: next(built)[1] for at in sent[group]}
+            epochs = [summaries[at].build_epoch if at in summaries else 0 for at in shards]
+            last = states.get(group)
+            merges.append(
+                _GroupMerge(config, models[group], payloads, last, epochs, rebuilt_epochs)
             )
-            given = given._replace(starts_afresh=starts_afresh or is_rebuilt)
-            with Charge(self._metrics, name, work := Work()):
-                answers[name] = model.merge(own, given, work)
-            self.next_labels[name] = answers[name].next_label
-        changes = last.last_changes(kept=models) if last and states.keys() - models else []
-        changes += (
-            (models[name].changes_topic, change)
-            for name, answer in answers.items()
-            for change in answer.changes
-        )
-        states = {name: answer.state for name, answer in answers.items()}
-        if last and not starts_afresh:  # A shard that has just been restored reports none yet.
-            rebuilt_epochs = last.rebuilt_epochs
-        state = GroupState(
-            build_epochs, encode(states), settings, rebuilt_epochs, has_history=not starts_afresh
-        )
-        return Solution(models, answers, state, changes, dict(builders))
+        for name in config.models:
+            for merge in merges:
+                next_label = self.next_labels.get(name, 0)
+                with Charge(self._metrics, name, work := Work()):
+                    answer = merge.run(name, next_label, clock_us, self._is_resumed, work)
+                self.next_labels[name] = answer.next_label
+        return {
+            group: Solution(models[group], *merge.results(), sent[group], self._build)
+            for group, merge in zip(groups, merges, strict=True)
+        }
 
     def _keep_models(self, config: DynamicConfig, group: str, is_small: bool) -> dict[str, Model]:
         """Return the group's adapters, and keep them for its next merge if it is large."""
@@ -180,21 +183,78 @@ class Solver:
             return models_of(replace(self._static, shards=1), config, group)
         return self._adapters.setdefault(group, kept or models_of(self._static, config, group))
 
-    def _build(
-        self, models: dict[str, Model], parts: list[GroupPoints], complete_us: int
-    ) -> tuple[TableModels, dict[str, Any]]:
-        """The models of some shards' points together, and their summaries.
+    def _build(self, batch: list[SentPoints]) -> list[tuple[TableModels, dict[str, Any]]]:
+        """For each set of points, its models and their summaries."""
+        static = self._static
+        tables = [
+            TableModels(PointTable(static.metric, static.seed), 0, self._metrics) for _ in batch
+        ]
+        pairs = list(zip(tables, batch, strict=True))
+        for built, sent in pairs:
+            built.fill(sent.parts)
+        list(zip_longest(*(at.build(sent.models, False, 0, sent.clock_us) for at, sent in pairs)))
+        return [(built, built.summarize(sent.held_us)) for built, sent in pairs]
 
-        They are as of the newest clock. Input may be missing from where the slowest shard was.
-        """
-        known = [part for part in parts if part.clock_us is not None]
-        clock_us = max((part.clock_us or 0 for part in known), default=None)
-        slowest_us = min((part.held_us or part.clock_us or 0 for part in known), default=0)
-        held_us = max(slowest_us, complete_us)
-        built = TableModels(PointTable(self._static.metric, self._static.seed), 0, self._metrics)
-        built.fill(parts)
-        list(built.build(models, False, 0, clock_us))
-        return built, built.summarize(held_us if held_us < (clock_us or 0) else None)
+
+class _GroupMerge:
+    """One group's merge, a model at a time. `payloads` has the models' summaries, by shard."""
+
+    def __init__(
+        self,
+        config: DynamicConfig,
+        models: dict[str, Model],
+        payloads: dict[int, dict[str, Any]],
+        last: GroupState | None,
+        build_epochs: list[int | None],
+        rebuilt_epochs: Sequence[int],
+    ) -> None:
+        self._models = models
+        self._payloads = [payloads[shard] for shard in sorted(payloads)]
+        self._last = last
+        self._states = decode(last.models) if last else {}
+        self._vectors = config.worker.vectors if config.worker else "json"
+        self._answers: dict[str, Answer] = {}
+        pairs = zip_longest(build_epochs, last.build_epochs if last else (), fillvalue=0)
+        self._is_newly_built = any(new is None or new != old for new, old in pairs)
+        self._has_rebuilt = last is not None and _has_rebuilt(last, build_epochs, config)
+        has_history = False
+        if last and not (self._has_rebuilt or last.is_older_than(rebuilt_epochs)):
+            has_history = True
+            rebuilt_epochs = last.rebuilt_epochs  # A shard that was just restored reports none yet.
+        grouping = {"has_groups": config.has_groups}
+        settings = {name: model.parameters | grouping for name, model in models.items()}
+        self._next = GroupState(build_epochs, b"", settings, rebuilt_epochs, has_history)
+
+    def run(
+        self, name: str, next_label: int, clock_us: int | None, is_resumed: bool, work: Work
+    ) -> Answer:
+        model = self._models[name]
+        last = self._last
+        settings = self._next.settings[name]
+        has_new_settings = last is not None and last.settings.get(name, settings) != settings
+        given = MergeInput(
+            state=typed(self._states.get(name), model.state_type),
+            next_label=next_label,
+            is_newly_built=self._is_newly_built,
+            clock_us=clock_us,
+            is_rebuilt=self._has_rebuilt or has_new_settings,
+            has_past=last is not None or is_resumed,
+            vectors=self._vectors,
+            starts_afresh=has_new_settings or not self._next.has_history,
+        )
+        own: list[Any] = [typed(payload[name], model.summary_type) for payload in self._payloads]
+        self._answers[name] = model.merge(own, given, work)
+        return self._answers[name]
+
+    def results(self) -> tuple[dict[str, Answer], GroupState, list[tuple[str, Json]]]:
+        """The answers, the state for the next merge, and the changes to report."""
+        models = self._models
+        last = self._last
+        changes = last.last_changes(kept=models) if last and self._states.keys() - models else []
+        for name, answer in self._answers.items():
+            changes += ((models[name].changes_topic, change) for change in answer.changes)
+        states = encode({name: answer.state for name, answer in self._answers.items()})
+        return self._answers, replace(self._next, models=states), changes
 
 
 def _has_rebuilt(last: GroupState, build_epochs: list[int | None], config: DynamicConfig) -> bool:

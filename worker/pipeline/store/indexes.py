@@ -5,6 +5,7 @@ make up a group, without looking at all others.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -255,4 +256,5 @@ def rows_by_value(values: Array) -> Iterator[tuple[int, Array]]:
     """Each distinct value, in ascending order, with the rows that have it."""
     order = np.argsort(values, kind="stable")
     distinct, starts = np.unique(values[order], return_index=True)
-    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
+    runs = pairwise([*starts.tolist(), len(order)])
+    return zip(distinct.tolist(), (order[start:end] for start, end in runs), strict=False)
