@@ -106,6 +106,7 @@ class MergeTask(Task):
             logs.warn("no snapshot is published until the state is rebuilt after the reset")
         elif self._is_snapshot_due(merger):
             output = self._publish(merger, transaction)
+            self._check_at = -math.inf  # Groups may have changed again during the round.
         if clock_us is not None or (output and (output.replies or output.assignments)):
             self._put_blocks(merger, clock_us, transaction)
         if output:
