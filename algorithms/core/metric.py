@@ -3,8 +3,7 @@
 Kernels only compute Euclidean distances. Geo and cosine points become unit vectors, whose chords
 are in the same order as their arcs. `Metric.distance` and `Metric.chord` convert between the two.
 
-`nearest` takes points in the user's coordinates, and `nearest_vectors` takes vectors. Both rest on
-`nearest_by_group`.
+`nearest` takes points in the user's coordinates, and `nearest_vectors` takes vectors.
 """
 
 import math
@@ -321,34 +320,19 @@ def nearest_vectors(
     """For each of `vectors[rows]`, the first of its nearest centres and the squared distance.
 
     A row gets NO_CENTER if that square is above its limit. A low limit saves work.
-    """
-    groups = np.zeros(len(centers), np.int64)
-    found, squares = nearest_by_group(
-        vectors, rows, centers, groups, np.full((1, len(rows)), limits)
-    )
-    return found[0], squares[0]
-
-
-def nearest_by_group(
-    vectors: Array, rows: Array, centers: Array, groups: Array, limits: Array
-) -> tuple[Array, Array]:
-    """`nearest_vectors` for several groups of centres, in one pass over the vectors.
-
-    `groups` has each centre's group, in ascending order. The limits and both results are by group
-    and row.
 
     Distances are first estimated, for many centres as |x|² + |c|² - 2x·c by a matrix product. Its
     rounding depends on the batch, so it only rules out pairs, and the rest are measured exactly.
     """
-    found = np.full(limits.shape, NO_CENTER)
-    squares = limits.copy()
+    found = np.full(len(rows), NO_CENTER)
+    squares = np.full(len(rows), limits, np.float64)
     width = vectors.shape[1]
     # A factor and a deduction that exceed any rounding, so that an estimate is never too high.
     digits = np.finfo(vectors.dtype)
     shrink = 1 - 2 * (width + 8) * float(digits.eps)
     underflow = 2 * (width + 8) * float(digits.tiny)
     if len(centers) < _MIN_PRODUCT_CENTERS or not len(rows):
-        _scan(vectors, rows, centers, groups, found, squares, shrink, underflow)
+        _scan(vectors, rows, centers, found, squares, shrink, underflow)
         return found, squares
     # Lengths are taken from a centre, so that they do not cancel far from 0.
     origin = centers[0].astype(vectors.dtype)
@@ -358,18 +342,14 @@ def nearest_by_group(
     block = np.empty((size, width), vectors.dtype)
     lengths = np.zeros(size, vectors.dtype)
     ranking = np.empty((3, size), vectors.dtype)
-    present, firsts, counts = np.unique(groups, return_index=True, return_counts=True)
-    spans = np.column_stack([present, firsts, firsts + counts]).tolist()
     for start in range(0, len(rows), size):
         run = slice(start, start + size)
         some = rows[run]
         _gather_offsets(vectors, some, origin, block, lengths)
         estimates = offsets @ block[: len(some)].T
-        own = lengths * shrink
-        for group, first, end in spans:
-            _rank_centers(estimates, center_lengths, first, end, ranking)
-            best = found[group, run], squares[group, run]
-            _measure(vectors, some, centers, first, end, estimates, own, ranking, *best)
+        _rank_centers(estimates, center_lengths, ranking)
+        best = found[run], squares[run]
+        _measure(vectors, some, centers, estimates, lengths * shrink, ranking, *best)
     return found, squares
 
 
@@ -378,7 +358,6 @@ def _scan(
     vectors: Array,
     rows: Array,
     centers: Array,
-    groups: Array,
     found: Array,
     squares: Array,
     shrink: float,
@@ -387,10 +366,8 @@ def _scan(
     """Compare each row with every centre, from the last, so that the first wins a tie."""
     for index, row in enumerate(rows):
         for center in range(len(centers) - 1, -1, -1):
-            group = groups[center]
-            estimate = rough_square(vectors[row], centers[center]) * shrink - underflow
-            if estimate <= squares[group, index]:
-                _offer(vectors[row], centers, center, found[group], squares[group], index)
+            if rough_square(vectors[row], centers[center]) * shrink - underflow <= squares[index]:
+                _offer(vectors[row], centers, center, found, squares, index)
 
 
 @simd
@@ -410,20 +387,17 @@ def _gather_offsets(
 
 
 @loop
-def _rank_centers(
-    estimates: Array, center_lengths: Array, first: int, end: int, ranking: Array
-) -> None:
+def _rank_centers(estimates: Array, center_lengths: Array, ranking: Array) -> None:
     """Turn products by centre and row into |c|² - 2x·c, and find the two lowest for each row.
 
-    It covers the centres from `first` to `end`. `ranking` gets the lowest, the runner-up, and the
-    centre of the lowest. That is kept as a float, so that the loop runs on vector units.
+    `ranking` gets the lowest, the runner-up, and the centre of the lowest. That is kept as a float,
+    so that the loop runs on vector units.
     """
     lowest = ranking[0]
     runner_up = ranking[1]
     likeliest = ranking[2]
     lowest[:] = runner_up[:] = np.inf
-    for center in range(first, end):
-        length = center_lengths[center]
+    for center, length in enumerate(center_lengths):
         products = estimates[center]
         mark = ranking.dtype.type(center)
         for row in range(len(products)):
@@ -442,8 +416,6 @@ def _measure(
     vectors: Array,
     rows: Array,
     centers: Array,
-    first: int,
-    end: int,
     estimates: Array,
     lengths: Array,
     ranking: Array,
@@ -456,7 +428,7 @@ def _measure(
         if length + ranking[0, index] <= squares[index]:
             _offer(vectors[row], centers, int(ranking[2, index]), found, squares, index)
         if length + ranking[1, index] <= squares[index]:
-            for center in range(end - 1, first - 1, -1):
+            for center in range(len(centers) - 1, -1, -1):
                 if length + estimates[center, index] <= squares[index]:
                     _offer(vectors[row], centers, center, found, squares, index)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from algorithms.core.arrays import Array, grown
 from algorithms.core.compiled import loop, step
-from algorithms.core.metric import NO_CENTER, nearest_by_group, wide_square
+from algorithms.core.metric import NO_CENTER, nearest_vectors, wide_square
 from algorithms.core.table import PointTable, VectorStore
 from algorithms.k_means.clustering import KMeansSummary
 from algorithms.model import Work
@@ -33,7 +33,6 @@ _MAX_NUMBERS = 1 << 20
 # Short vectors get up to this many sites whatever k is, as long as they hold few numbers.
 _CHEAP_SITES = 256
 _FEW_NUMBERS = 1 << 14
-_SLOTS_AT_ONCE = 1 << 16
 
 _NO_BIN = -1
 _UNITS = 2.0**30  # So that one offset fits 32 bits, to which vector units can round.
@@ -138,23 +137,28 @@ class SiteCells:
     def _catch_up(self) -> Array:
         """Update the diagram, and return the slots that were visited.
 
-        Those are the added ones if no site changed, and otherwise all live ones.
+        Those are the added ones if no site changed, and otherwise all live ones. A round's sites
+        are settled before any point is compared with them.
         """
         slots = added = np.flatnonzero(self._is_added)
         self._is_added[added] = False
         self._diagram.places[added] = _VACANT
-        self._diagram.squares[added] = np.inf
-        self._diagram.touched[added] = True
-        self._assign_nearer(added, ~self._lost)
-        if self._lost.any():
-            slots = self._table.live_slots()
-            self._reassign_lost(slots, self._lost)
-        self._lost[:] = False
+        rounds = np.arange(len(self._lost)) // self._round_size
+        changed = np.zeros_like(self._lost)
         for number in range(ROUNDS):
-            if (changed := self._resample(number, slots, slots is not added)).any():
-                slots = self._table.live_slots() if slots is added else slots
-                self._reassign_lost(slots, changed)
-                self._assign_nearer(slots, changed)
+            in_round = rounds == number
+            changed |= self._lost & in_round
+            if slots is added and changed.any():
+                slots = self._table.live_slots()
+            changed |= self._resample(number, slots, from_scratch=slots is not added)
+            if slots is added and changed.any():
+                slots = self._table.live_slots()
+            is_orphan = np.empty(len(slots), np.bool_)
+            _fall_back(self._diagram, number, slots, changed, is_orphan)
+            self._assign_nearer(number, slots[is_orphan], in_round)
+            self._assign_nearer(number, slots[~is_orphan], in_round & changed)
+        self._lost[:] = False
+        self.work.reclusterings += int(changed.sum())
         return slots
 
     def _resample(self, number: int, slots: Array, from_scratch: bool) -> Array:
@@ -181,30 +185,17 @@ class SiteCells:
         self._keys[run][places] = keys
         return changed
 
-    def _reassign_lost(self, slots: Array, lost: Array) -> None:
-        """Find new sites for the points that had none, or had one in the mask `lost`."""
-        orphans = np.zeros((ROUNDS, len(slots)), np.bool_)
-        _unassign_lost(self._diagram, slots, lost, orphans)
-        rounds = np.arange(len(lost)) // self._round_size
-        for number in range(ROUNDS):
-            self._assign_nearer(slots[orphans[number]], ~lost & (rounds == number))
-        self.work.reclusterings += int(lost.sum())
-
-    def _assign_nearer(self, slots: Array, offered: Array) -> None:
-        """Move points to the sites in the mask `offered` where nearer. The lower rank wins ties."""
+    def _assign_nearer(self, number: int, slots: Array, offered: Array) -> None:
+        """Move points to those sites of a round that are in the mask `offered`, where nearer."""
         diagram = self._diagram
+        if not (len(slots) and offered.any()):
+            return
         places = self._places_by_rank()
         places = places[offered[places]]
-        if not len(places):
-            return
-        places = places[np.argsort(places // self._round_size, kind="stable")]
         sites = diagram.vectors[diagram.sites[places]]
-        rounds = places // self._round_size
-        for start in range(0, len(slots), _SLOTS_AT_ONCE):
-            some = slots[start : start + _SLOTS_AT_ONCE]
-            limits = diagram.squares.take(some, axis=0).T
-            found, squares = nearest_by_group(diagram.vectors, some, sites, rounds, limits)
-            _move_to_nearer(diagram, some, places, found, squares)
+        limits = diagram.squares[slots, number]
+        found, squares = nearest_vectors(diagram.vectors, slots, sites, limits)
+        _move_to_nearer(diagram, number, slots, places, found, squares)
         self.work.distance_evaluations += len(slots) * len(places)
 
     def _recount(self, slots: Array) -> None:
@@ -263,47 +254,44 @@ def _index_of_position(vectors: Array, sites: Array, slot: int, otherwise: int) 
 
 
 @loop
-def _unassign_lost(diagram: _VoronoiDiagram, slots: Array, lost: Array, orphans: Array) -> None:
-    """Mark, by round, the slots whose site is in the mask `lost`.
+def _fall_back(
+    diagram: _VoronoiDiagram, number: int, slots: Array, changed: Array, is_orphan: Array
+) -> None:
+    """Offer each slot its site of the previous round, and mark those whose own site has changed.
 
-    They fall back on the previous round's site, so only one round's sites must be compared again.
+    Only these orphans must be compared with all sites of this round, and none with earlier ones.
     """
     for index, slot in enumerate(slots):
-        place = _VACANT
-        square = np.inf
-        for number in range(ROUNDS):
-            holder = diagram.places[slot, number]
-            if holder == _VACANT or lost[holder]:
-                diagram.places[slot, number] = place
-                diagram.squares[slot, number] = square
-                orphans[number, index] = True
-            place = diagram.places[slot, number]
-            square = diagram.squares[slot, number]
-        diagram.touched[slot] |= orphans[ROUNDS - 1, index]
+        holder = diagram.places[slot, number]
+        is_orphan[index] = holder == _VACANT or changed[holder]
+        if is_orphan[index]:
+            diagram.places[slot, number] = _VACANT
+            diagram.squares[slot, number] = np.inf
+        if number:
+            place = diagram.places[slot, number - 1]
+            _offer_site(diagram, number, slot, place, diagram.squares[slot, number - 1])
 
 
 @loop
 def _move_to_nearer(
-    diagram: _VoronoiDiagram,
-    slots: Array,
-    places: Array,
-    found: Array,
-    squares: Array,
+    diagram: _VoronoiDiagram, number: int, slots: Array, places: Array, found: Array, squares: Array
 ) -> None:
-    """Offer each slot its site `places[found]` of each round, in that round and all later ones."""
-    for first_round in range(ROUNDS):
-        for index, slot in enumerate(slots):
-            if found[first_round, index] == NO_CENTER:
-                continue
-            place = places[found[first_round, index]]
-            square = squares[first_round, index]
-            rank = diagram.ranks[diagram.sites[place]]
-            for number in range(first_round, ROUNDS):
-                holder = diagram.sites[diagram.places[slot, number]]
-                if (square, rank) < (diagram.squares[slot, number], diagram.ranks[holder]):
-                    diagram.places[slot, number] = place
-                    diagram.squares[slot, number] = square
-                    diagram.touched[slot] |= number == ROUNDS - 1
+    for index, slot in enumerate(slots):
+        if found[index] != NO_CENTER:
+            _offer_site(diagram, number, slot, places[found[index]], squares[index])
+
+
+@step
+def _offer_site(
+    diagram: _VoronoiDiagram, number: int, slot: int, place: int, square: float
+) -> None:
+    """Give a slot to a site in one round, if that is nearer than its own. A lower rank wins ties."""
+    holder = diagram.sites[diagram.places[slot, number]]
+    held = diagram.squares[slot, number], diagram.ranks[holder]
+    if (square, diagram.ranks[diagram.sites[place]]) < held:
+        diagram.places[slot, number] = place
+        diagram.squares[slot, number] = square
+        diagram.touched[slot] |= number == ROUNDS - 1
 
 
 class _MomentBins(NamedTuple):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from algorithms.core.metric import NO_CENTER, Metric, nearest, nearest_by_group
+from algorithms.core.metric import NO_CENTER, Metric, nearest, nearest_vectors
 
 METRICS = [Metric("geo"), Metric("hausdorff"), Metric("geo-hausdorff")]
 METRICS += [Metric(name, width) for name in ("euclidean", "cosine") for width in (2, 7, 40)]
@@ -46,18 +46,14 @@ def test_no_centres_or_no_points(metric):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("count", [3, 30])
-def test_each_group_gives_its_first_nearest_centre_within_the_limit(dtype, count):
+def test_each_row_gets_its_first_nearest_centre_within_its_limit(dtype, count):
     rng = np.random.default_rng(1)
     vectors = rng.integers(0, 3, (300, 6)).astype(dtype)  # Many distances are equal.
-    centers = rng.integers(0, 3, (2 * count, 6)).astype(dtype)
+    centers = rng.integers(0, 3, (count, 6)).astype(dtype)
     rows = np.arange(0, 300, 2)
-    groups = np.repeat([0, 2], count)
-    limits = rng.choice([0, 2, 4, np.inf], (3, len(rows)))
-    found, squares = nearest_by_group(vectors, rows, centers, groups, limits)
-    assert (found[1] == NO_CENTER).all()
-    for group in (0, 2):
-        table = ((vectors[rows, None] - centers) ** 2).sum(axis=2)
-        table[:, groups != group] = np.inf
-        is_within = table.min(axis=1) <= limits[group]
-        assert np.array_equal(found[group], np.where(is_within, table.argmin(axis=1), NO_CENTER))
-        assert np.array_equal(squares[group, is_within], table.min(axis=1)[is_within])
+    limits = rng.choice([0, 2, 4, np.inf], len(rows))
+    found, squares = nearest_vectors(vectors, rows, centers, limits)
+    table = ((vectors[rows, None] - centers) ** 2).sum(axis=2)
+    is_within = table.min(axis=1) <= limits
+    assert np.array_equal(found, np.where(is_within, table.argmin(axis=1), NO_CENTER))
+    assert np.array_equal(squares[is_within], table.min(axis=1)[is_within])
