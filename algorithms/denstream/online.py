@@ -65,7 +65,7 @@ class _Sums(NamedTuple):
     small however far away the origin is. Moving an anchor by whole lattice steps is exact too.
     """
 
-    digits: Array  # By row, term (Σwx on each axis, Σw, Σw|x|²) and place, highest first.
+    digits: Array  # By row, place (the highest first) and term (Σwx on each axis, Σw, Σw|x|²).
     anchors: Array  # By row and axis, in steps.
     step_length: float  # A power of two, so that scaling by it is exact.
 
@@ -90,7 +90,7 @@ class MicroClusterPool(NamedTuple):
             centers, np.zeros(capacity, np.int64), join_distance(metric, radius, shards)
         )
         sums = _Sums(
-            digits=np.zeros((capacity, metric.width + 2, _DIGITS)),
+            digits=np.zeros((capacity, _DIGITS, metric.width + 2)),
             anchors=np.zeros((capacity, metric.width)),
             step_length=2.0 ** math.ceil(math.log2(4 * widest)),
         )
@@ -380,14 +380,13 @@ def _add(sums: _Sums, row: int, point: Array, weight: float, shifts: int) -> Non
     anchor = sums.anchors[row]
     is_first = _total_weight(sums, row) == 0
     weights = _to_digits(weight, shifts)
+    scale = 1 / sums.step_length
+    for axis in range(len(point)):  # This loop runs on vector units, which the next cannot.
+        _accumulate(digits, axis, _to_digits(weight * _on_lattice(point[axis] * scale)[1], shifts))
     square = 0.0
     for axis in range(len(point)):
-        position = point[axis] * (1 / sums.step_length)
-        # The digits depend on the point alone: they encode its offset from its own lattice point.
-        own = np.floor(position + _TO_NEAREST)
-        offset = position - own
+        own, offset = _on_lattice(point[axis] * scale)
         square += offset * offset
-        _accumulate(digits, axis, _to_digits(weight * offset, shifts))
         if is_first:
             anchor[axis] = own
         elif own != anchor[axis]:
@@ -396,6 +395,13 @@ def _add(sums: _Sums, row: int, point: Array, weight: float, shifts: int) -> Non
             )
     _accumulate(digits, _WEIGHT, weights)
     _accumulate(digits, _SQUARE, _to_digits(weight * square, shifts))
+
+
+@step
+def _on_lattice(position: float) -> tuple[float, float]:
+    """A position's own lattice point, and its offset from that. The digits encode the offset."""
+    own = np.floor(position + _TO_NEAREST)
+    return own, position - own
 
 
 @step
@@ -424,9 +430,10 @@ def _describe(sums: _Sums, row: int, center: Array) -> float:
 @loop
 def _shift(sums: _Sums, row: int, places: int) -> None:
     """Divide a row's weights by 2**_DIGIT_BITS, `places` times. The lowest digits fall off."""
-    for term in sums.digits[row]:
-        for place in range(_DIGITS - 1, -1, -1):
-            term[place] = term[place - places] if place >= places else 0.0
+    digits = sums.digits[row]
+    for place in range(_DIGITS - 1, -1, -1):
+        for term in range(digits.shape[1]):
+            digits[place, term] = digits[place - places, term] if place >= places else 0.0
 
 
 @step
@@ -445,26 +452,26 @@ def _to_digits(value: float, shifts: int) -> _Digits:
 @step
 def _accumulate(digits: Array, term: int, added: _Digits) -> None:
     for place in range(_DIGITS):
-        digits[term, place] += added[place]
+        digits[place, term] += added[place]
 
 
 @step
 def _value(digits: Array, term: int) -> float:
-    return digits[term, 0] + (digits[term, 1] + digits[term, 2] / _BASE) / _BASE
+    return digits[0, term] + (digits[1, term] + digits[2, term] / _BASE) / _BASE
 
 
 @step
 def _translate(digits: Array, axis: int, steps: float, weights: _Digits, linear: _Digits) -> None:
     """Move the points whose Σw and Σwx are given by whole steps along an axis."""
     for place in range(_DIGITS):
-        digits[_SQUARE, place] += steps * (2 * linear[place] + steps * weights[place])
-        digits[axis, place] += steps * weights[place]
+        digits[place, _SQUARE] += steps * (2 * linear[place] + steps * weights[place])
+        digits[place, axis] += steps * weights[place]
 
 
 @loop
 def _move_anchor(digits: Array, anchor: Array, axis: int, steps: float) -> None:
-    weights = digits[_WEIGHT]
-    linear = digits[axis]
+    weights = digits[:, _WEIGHT]
+    linear = digits[:, axis]
     moved = anchor[axis] + steps
     _translate(
         digits,
