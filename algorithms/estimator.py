@@ -268,11 +268,11 @@ class Estimator(ABC, Generic[Answer]):
             raise ValueError(f"got {ids.size} ids for {rows.size} points")
         if metric is not self._table.metric and metric != self._table.metric:
             self._start(metric)
-        if rows.size and not self._columns:
-            self._columns = column_names(unwrapped(points)[0] if metric.has_paths else points)
+        fields = vars(self)  # It spares each update the cost of `__setattr__`.
+        if not self._columns and len(rows.values):
+            fields["_columns"] = column_names(unwrapped(points)[0] if metric.has_paths else points)
         journal = self._table.insert(ids, rows, times_us)
-        # `vars` spares each update the cost of `__setattr__`.
-        vars(self)["_last_batch"] = journal[journal >= 0]
+        fields["_last_batch"] = self._table.inserted
         self._apply(journal)
 
     def _apply(self, journal: Array) -> None:
@@ -288,19 +288,17 @@ class Estimator(ABC, Generic[Answer]):
         elif self._columns:
             points = self._aligned(points)
         rows = unwrapped(points)
-        if not metric.has_paths:
-            self._check_shape(rows)
-        if not self._table.extent and len(rows):
+        is_first = not self._table.extent
+        if len(rows) and not metric.has_paths:
+            self._check_shape(rows, None if is_first else metric.dimensions)
+        if is_first and len(rows):
             metric = Metric.fitting(metric.name, rows)
         return metric, metric.checked(points)
 
-    def _check_shape(self, rows: Any) -> None:
+    def _check_shape(self, rows: Any, dimensions: int | None) -> None:
         """Refuse rows of the wrong length, in the words that scikit-learn's users know."""
-        if not len(rows):
-            return
         is_array = isinstance(rows, np.ndarray)
         shape = rows.shape if is_array else (len(rows), *checked_numbers(rows[0]).shape)
-        dimensions = self._table.metric.dimensions
         if len(shape) != 2:
             raise ValueError(
                 "each point must be a list of numbers. Reshape your data to one row for each "
@@ -310,7 +308,7 @@ class Estimator(ABC, Generic[Answer]):
             raise ValueError(
                 f"the points have 0 feature(s) (shape={shape}) while a minimum of 1 is required."
             )
-        if self._table.extent and shape[1] != dimensions:
+        if dimensions and shape[1] != dimensions:
             raise ValueError(
                 f"each point must be a list of {dimensions} numbers: X has {shape[1]} features, "
                 f"but {type(self).__name__} is expecting {dimensions} features as input"

@@ -3,7 +3,10 @@
 A group is a number, such as a row's cluster. A row with a negative number is in no group.
 """
 
+import math
+import mmap
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,17 +16,31 @@ from algorithms.core.compiled import loop, step
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
+_LEAST_MAPPED_BYTES = 256 << 10
+_LEAST_HUGE_BYTES = 4 << 20  # From this size on, numpy too asks for huge pages.
+
 
 def grown(array: Array, length: int, fill: float = 0) -> Array:
     """`array` itself if it has `length` rows, or else a copy padded to that many."""
     if len(array) >= length:
         return array
-    # Pages of zeros take no memory until they are written.
-    larger = np.zeros((length, *array.shape[1:]), array.dtype)
+    larger = lazy_zeros((length, *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     if fill:
         larger[len(array) :] = fill
     return larger
+
+
+def lazy_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Zeros that take no memory until they are written. `np.zeros` may clear freed pages instead."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LEAST_MAPPED_BYTES:
+        return np.zeros(shape, dtype)
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if size >= _LEAST_HUGE_BYTES:
+        with suppress(AttributeError, OSError):  # Only Linux has them, and not every kernel.
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.ndarray(shape, dtype, pages)
 
 
 class Ragged(NamedTuple):

@@ -171,7 +171,7 @@ class Metric:
             return coordinates.reshape(0, self.dimensions)
         if coordinates.ndim != 2 or coordinates.shape[1] != self.dimensions:
             raise ValueError(f"each point must be a list of {self.dimensions} numbers")
-        if self.is_geo and has_latitude_first(column_names(vertices)):
+        if self.is_geo and (names := column_names(vertices)) and has_latitude_first(names):
             coordinates = coordinates[:, ::-1].copy()
         if faults := self.faults(coordinates):
             cause = next(iter(faults))

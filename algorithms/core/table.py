@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from algorithms.core.arrays import Array, Ragged, copy_runs, gather, grown
-from algorithms.core.compiled import loop, prefetch, step
+from algorithms.core.arrays import Array, Ragged, copy_runs, gather, grown, lazy_zeros
+from algorithms.core.compiled import loop, prefetch, step, unchecked
 from algorithms.core.hashing import hash_all, keyed_hashes, rank_key
 from algorithms.core.lists import unchain
 from algorithms.core.metric import Metric
@@ -62,7 +62,7 @@ class Arena:
         self._used = int(self.lengths.sum())
         # The slack also pays for the pass over the slots, however few of them are live.
         length = (self._used + extra) * 3 // 2 + len(live) // 8
-        values = np.zeros((length, *self.values.shape[1:]), self.values.dtype)
+        values = lazy_zeros((length, *self.values.shape[1:]), self.values.dtype)
         packed = Ragged.of_lengths(values, self.lengths)
         copy_runs(self.values, self.starts, packed)
         self.values = values
@@ -118,12 +118,12 @@ class VectorStore:
             self.write(slots, Ragged.of_rows(dumped[0]))
 
     def _fit(self, slots: Array) -> None:
-        if len(slots) and (needed := int(slots[slots.argmax()]) + 1) > len(self.vectors):
+        if len(slots) and (needed := slots.item(slots.argmax()) + 1) > len(self.vectors):
             if not self.vectors.flags.owndata:  # As after unpickling.
                 self.vectors = self.vectors.copy()
             # In place, because a copy would briefly double the memory that embeddings take.
             # Spare rows take memory too, so a large array, which grows without a copy, gets few.
-            spare = needed // (64 if self.vectors.nbytes > _MAPPED_BYTES else 8)
+            spare = needed // (512 if self.vectors.nbytes > _MAPPED_BYTES else 8)
             self.vectors.resize((needed + spare, self.metric.width), refcheck=False)
 
 
@@ -211,6 +211,7 @@ class PointTable:
         self._chain = np.zeros(0, np.int32)
         self._journal = np.zeros(0, np.int32)
         self._counts = np.array([0, 0, NO_SLOT, 0])
+        self.inserted = np.zeros(0, np.int64)  # The slots of the last `insert`.
         self.index = self._new_index()  # It is replaced only when a batch begins.
 
     def __len__(self) -> int:
@@ -244,14 +245,15 @@ class PointTable:
 
     def insert(self, ids: Ragged, points: Ragged, times_us: Array | int = 0) -> Array:
         """Add or replace points in one batch, and return its journal."""
-        slots = self.claim(ids, len(points.values))
+        slots = self.claim(ids, len(points.values)).astype(np.int64)  # They index faster.
+        self.inserted = slots
         self.store.write(slots, points)
         self.times_us[slots] = times_us
         return self.journal
 
     def delete(self, ids: Ragged) -> Array:
         """Remove those of `ids` that are live in one batch, and return its journal."""
-        _remove_all(self.index, *ids, self._key_words, np.empty(ids.size, np.uint64))
+        _remove(None, self.index, *ids, self._key_words, np.empty(ids.size, np.uint64))
         return self.journal
 
     def claim(self, ids: Ragged, vertices: int) -> Array:
@@ -259,7 +261,7 @@ class PointTable:
         count = ids.size
         copied_to = self._reserve(ids, count, vertices)
         slots = np.empty(count, np.int32)
-        _put_all(self.index, *ids, self._key_words, np.empty(count, np.uint64), copied_to, slots)
+        _put(None, self.index, *ids, self._key_words, np.empty(count, np.uint64), copied_to, slots)
         return slots
 
     def begin(self, ids: Ragged, additions: int, vertices: int) -> HashedIds:
@@ -289,7 +291,7 @@ class PointTable:
         self.ranks = grown(self.ranks, capacity)
         self.times_us = grown(self.times_us, capacity)
         self._chain = grown(self._chain, capacity)
-        self._journal = np.zeros(2 * capacity, np.int32)
+        self._journal = lazy_zeros((2 * capacity,), self._journal.dtype)
         if capacity > len(self._buckets):
             self._buckets = np.full(1 << capacity.bit_length(), NO_SLOT, np.int32)
             _rehash(self._new_index())
@@ -297,8 +299,6 @@ class PointTable:
 
 def checked_ids(ids: Iterable[str | int]) -> Ragged:
     """A caller's ids as texts, so that 42 and "42" are the same."""
-    if isinstance(ids, (str, bytes)):
-        raise ValueError("ids must be a list of ids, not one text")
     texts = Ragged.of_texts(listed := list(map(str, ids)))
     if not all(listed) or (len(texts.values) > MAX_ID_BYTES and texts.lengths.max() > MAX_ID_BYTES):
         raise ValueError(f"an id must have from 1 to {MAX_ID_BYTES} bytes")
@@ -433,3 +433,7 @@ def _remove_all(index: Index, ids: Array, offsets: Array, key: Array, ranks: Arr
         slot = find(index, hashed, row)
         if slot != NO_SLOT:
             remove(index, slot)
+
+
+_put = unchecked(_put_all)
+_remove = unchecked(_remove_all)

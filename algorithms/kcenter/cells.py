@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from algorithms.core.arrays import Array, grown
+from algorithms.core.arrays import Array, grown, lazy_zeros
 from algorithms.core.compiled import unchecked
 from algorithms.core.table import PointTable, VectorStore
 from algorithms.kcenter import repair
@@ -57,7 +57,7 @@ class SlotLog:
         if self._points is None:
             table = self.table
             if len(self._queue) < (longest := table.capacity + CHUNK):
-                self._queue = np.empty(1 << longest.bit_length(), np.uint32)
+                self._queue = lazy_zeros((1 << longest.bit_length(),), self._queue.dtype)
             self._points = ShardPoints(
                 space_of(table.store), table.ranks, self._live(), self._queue
             )
