@@ -42,6 +42,7 @@ _RECORDS_IN_BATCH = 5000
 _FIRST_RECORD_BYTES = 80_000  # The size that a record is taken to have until one has been read.
 _COMMIT_EVERY_S = 0.25
 _COMMIT_EVERY_S_WHEN_BEHIND = 1.0  # Larger blocks are cheaper, and their events are late anyway.
+_FETCH_GAP_S = 1.0  # During a backlog, no fetch takes longer to bring records.
 _REGISTRY_PATIENCE_S = 2  # A lookup may take this long before the worker is not ready.
 # Intake waits while a shard is this many routed records behind, plus some for each input partition.
 _MOST_BACKLOG = 400
@@ -77,6 +78,7 @@ class RouteTask(Task):
         self._intake = Intake(context.settings, self._static.metric)
         self._record_bytes = _FIRST_RECORD_BYTES
         self._decoded_at = self._clock.monotonic()
+        self._received_at = -math.inf
         self._sent_at = -math.inf  # The first block tells the shards this worker's settings.
         self._reported_at = -math.inf
         self._metrics.input_age.since(self._clock.time())
@@ -111,6 +113,20 @@ class RouteTask(Task):
         if self._undecoded and self._clock.monotonic() - self._decoded_at > _REGISTRY_PATIENCE_S:
             return "waiting for the Schema Registry"
         return "finding the input's offsets" if self._restoring else None
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether more than a batch is waiting, in the client or on the brokers.
+
+        An open transaction can hide records for long, so the brokers' count only while some arrive.
+        """
+        is_arriving = self._clock.monotonic() - self._received_at < _FETCH_GAP_S
+        return self.is_busy or (is_arriving and sum(self._lags().values()) > self._batch_size)
+
+    @property
+    def _batch_size(self) -> int:
+        """Two batches fill a transaction, so fewer records are read at a time if they are large."""
+        return min(_RECORDS_IN_BATCH, self._context.budget.bytes // 2 // self._record_bytes + 1)
 
     def poll(self) -> None:
         if self._consumer.reconnect_if_needed() or self._member.assignment != self._assignment:
@@ -183,10 +199,7 @@ class RouteTask(Task):
 
     def _take_batch(self) -> bool:
         """Decode the next records, and hand their edits to the router. True if more may wait."""
-        # Two batches fill a transaction, so fewer records are read at a time when they are large.
-        batch_size = min(
-            _RECORDS_IN_BATCH, self._context.budget.bytes // 2 // self._record_bytes + 1
-        )
+        batch_size = self._batch_size
         messages = self._undecoded or self._consumer.client.consume(batch_size, 0)
         self._undecoded = []
         errors = list(filter(Message.error, messages))
@@ -210,6 +223,7 @@ class RouteTask(Task):
         if requests:
             self._add_requests(requests)
         if records:
+            self._received_at = self._decoded_at
             self._metrics.input_age.since(self._clock.time())
             self._count_bytes(records)
         for message in errors:
@@ -268,11 +282,16 @@ class RouteTask(Task):
         if self._clock.monotonic() - self._reported_at < _COMMIT_EVERY_S:
             return
         self._reported_at = self._clock.monotonic()
+        for partition, lag in self._lags().items():
+            self._metrics.input_lag.labels(*partition).set(lag)
+
+    def _lags(self) -> dict[Partition, int]:
         ends = self._context.monitor.newest.inputs
-        for partition, position in self._positions.items():
-            if partition.topic != self._names.requests:
-                lag = max(0, ends.get(partition, 0) - position)
-                self._metrics.input_lag.labels(*partition).set(lag)
+        return {
+            partition: max(0, ends.get(partition, 0) - position)
+            for partition, position in self._positions.items()
+            if partition.topic != self._names.requests
+        }
 
 
 def _by_source(offsets: dict[Partition, int]) -> dict[int, int]:

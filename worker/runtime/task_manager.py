@@ -23,8 +23,8 @@ _LEAST_RESTORE_S = 0.1
 _MOST_RESTORE_S = 1.0
 _VISIT_IDLE_EVERY_S = 1.0
 # While input is waiting, summaries rest for this many times as long as they took, up to a limit.
-_REST_FACTOR = 4
-_MOST_REST_S = 2.0
+_REST_FACTOR = 10
+_MOST_REST_S = 5.0
 
 
 class TaskManager:
@@ -193,7 +193,7 @@ class TaskManager:
             self._round_ended_at = now_s
         took_s = self._round_ended_at - self._round_began_at
         rest_s = took_s if self._context.budget.is_tight else 0
-        if self._router.is_busy:
+        if self._router.has_backlog:
             rest_s = max(rest_s, min(_REST_FACTOR * took_s, _MOST_REST_S, schedule.heartbeat_s))
         if is_due := now_s >= max(self._summarize_at, self._round_ended_at + rest_s):
             self._summarize_at = now_s + schedule.interval_s
