@@ -32,7 +32,7 @@ def grown(array: Array, length: int, fill: float = 0) -> Array:
 
 
 def lazy_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Zeros that take no memory until they are written. `np.zeros` may clear freed pages instead."""
+    """Zeros that take no memory until they are written. `np.zeros` may clear used pages."""
     size = math.prod(shape) * dtype.itemsize
     if size < _LEAST_MAPPED_BYTES:
         return np.zeros(shape, dtype)

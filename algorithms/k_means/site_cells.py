@@ -285,7 +285,7 @@ def _move_to_nearer(
 def _offer_site(
     diagram: _VoronoiDiagram, number: int, slot: int, place: int, square: float
 ) -> None:
-    """Give a slot to a site in one round, if that is nearer than its own. A lower rank wins ties."""
+    """Give a slot to a site in one round, if it is nearer than its own. A lower rank wins ties."""
     holder = diagram.sites[diagram.places[slot, number]]
     held = diagram.squares[slot, number], diagram.ranks[holder]
     if (square, diagram.ranks[diagram.sites[place]]) < held:

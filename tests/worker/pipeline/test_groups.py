@@ -86,6 +86,26 @@ def test_small_groups_have_the_sections_and_labels_of_one_shard(flags, shape):
     assert found[0] == found[1]
 
 
+def test_groups_have_the_same_snapshots_whether_they_are_solved_together_or_in_turn(monkeypatch):
+    def published(batch_bytes):
+        monkeypatch.setattr(merge, "_BATCH_BYTES", batch_bytes)
+        rig = grouped(shards=2, **ALL_MODELS)
+        rounds = []
+        for step in range(3):
+            for city in range(5):
+                rig.read(
+                    *in_city(city, scattered(40, seed=5 * step + city, prefix=f"{city}-{step}-"))
+                )
+            rig.read(delete("0-0-0"), delete(f"3-{step}-1"))
+            rounds.append(rig.snapshots())
+        return rounds, rig.changes
+
+    together = published(batch_bytes=10**9)
+
+    assert [len(snapshots) for snapshots in together[0]] == [5, 5, 5]
+    assert together == published(batch_bytes=1)
+
+
 def test_a_group_that_is_large_on_one_shard_alone_labels_the_points_of_all(monkeypatch):
     events = scattered(61, seed=1)
     alone = Rig(shards=2)

@@ -125,6 +125,18 @@ def test_an_idle_clock_moves_rarely_unless_points_age_fast(flags, most_s):
     assert most_s / 2 <= max(steps_s) <= most_s
 
 
+@pytest.mark.parametrize(("unread", "is_backlog"), [(100, False), (6000, True)])
+def test_input_on_the_brokers_is_a_backlog_only_while_some_of_it_arrives(unread, is_backlog):
+    worker = MemoryWorker()
+    worker.send(*scattered(10 + unread, seed=1))
+    worker.readable = 10
+    worker.run(1)
+    assert (worker.router.is_busy, worker.router.has_backlog) == (False, is_backlog)
+
+    worker.run(1)
+    assert not worker.router.has_backlog
+
+
 def test_nothing_is_published_after_a_reset_until_the_input_is_read_as_far_as_before():
     reached = {source_of(*INPUT): 3}
     worker = MemoryWorker(
