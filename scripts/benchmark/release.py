@@ -10,7 +10,7 @@ from scripts.benchmark._kafka import bare_loop_cpu_s, own_broker, released, star
 from scripts.benchmark._streams import GEO, Stream, embeddings
 from scripts.report import Row
 
-_ROUNDS = 4
+_ROUNDS = 12  # One round varies by a tenth.
 _UNTIMED_EVENTS = 5000  # A worker imports some libraries only at its first records.
 
 
@@ -21,18 +21,19 @@ def rows(data: Path) -> Iterator[Row]:
 
 
 def speed(name: str, settings: dict[str, object], stream: Stream, count: int, least: float) -> Row:
-    """Both workers read `count` events in each round."""
+    """Both workers read `count` events in each round, and take turns to go first."""
     settings = settings | {"seed": 1}  # The models' work varies with it, by a factor of up to 3.
     with own_broker() as broker, ExitStack() as stack:
         ours = stack.enter_context(started(broker, settings))
         with released():
             theirs = stack.enter_context(started(broker, settings))
         spent_s = []
-        for size in (_UNTIMED_EVENTS, *[count] * _ROUNDS):
+        for turn, size in enumerate((_UNTIMED_EVENTS, *[count] * _ROUNDS)):
             records = list(stream.records(size))
             starts = ours.input_ends()
-            workers_s = [work_through(fleet, records).cpu_s for fleet in (ours, theirs)]
-            spent_s.append([*workers_s, bare_loop_cpu_s(ours, starts, size)])
+            order = (ours, theirs) if turn % 2 else (theirs, ours)
+            cpu_s = {fleet: work_through(fleet, records).cpu_s for fleet in order}
+            spent_s.append([cpu_s[ours], cpu_s[theirs], bare_loop_cpu_s(ours, starts, size)])
     rate, their_rate, bare_rate = (count / np.mean(spent_s[1:], axis=0)).tolist()
     return Row(
         f"Worker, {name}, against the last release",
