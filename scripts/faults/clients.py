@@ -11,7 +11,7 @@ import orjson
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from scripts.faults.checks import Search
-from scripts.faults.traffic import NAME_PATTERN, Traffic
+from scripts.faults.traffic import GROUP_SHARES, NAME_PATTERN, Traffic
 from scripts.fleet import Fleet, centres, flush, produce, reflects
 from scripts.local_broker import LocalBroker, LocalCluster
 from worker.kafka.names import Partition
@@ -135,7 +135,7 @@ class Feeder:
             events = [self._traffic.ordinary() for _ in range(_EVENTS_IN_BATCH)]
             if len(self.batches) % _BATCHES_IN_CROWD == 0:
                 events += self._traffic.next_crowd()
-            published = centres(self._snapshots[-1].value) if self._snapshots else []
+            published = self._newest_centres(choose(list(GROUP_SHARES)))
             if published and (removal := self._traffic.moderation(choose(published))):
                 events.append(removal)
             self.batches.append(batch := Batch(time.monotonic(), len(events)))
@@ -146,6 +146,10 @@ class Feeder:
             while (left_s := batch.sent_s + _BATCH_EVERY_S - time.monotonic()) > 0:
                 producer.poll(left_s)
         flush(producer)
+
+    def _newest_centres(self, group: str) -> list[str]:
+        newest_first = reversed(self._snapshots)
+        return next((centres(each.value) for each in newest_first if each.key == group), [])
 
     def is_published(self, count: int) -> bool:
         """Whether snapshots have reflected the first `count` batches."""

@@ -91,6 +91,8 @@ def run(
                 stalls.append(_stall(kind, feeder, first, end))
                 on_stall(stalls[-1])
                 first = end
+            # Faults hold confirmations up. Only a search made amid later removals can find an id.
+            fleet.wait_for(lambda: searcher.searches, "an erasure while the removals go on")
             stop_feeding.set()
             feeding.result()
             fed_at = time.monotonic()
