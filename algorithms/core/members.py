@@ -42,6 +42,7 @@ _LEAST_CAPPED_SHARE = 1e-4  # With less weight left, a capped mean would be most
 _WEIGHT_UNITS = 2.0**28  # Whole numbers add up to the same in any order.
 _END_US = np.iinfo(np.int64).max
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)  # Of a hash's bits.
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,7 @@ class SubjectCounter:
         changed = np.flatnonzero(rows < 0)
         slots = parts.members(changed)
         of_slots = np.repeat(np.arange(len(changed)), parts.sizes[changed])
-        found = [self._recount(slots, subjects[slots], of_slots, parts.means[changed]), *self._last]
+        found = [self._recount(slots, subjects, of_slots, parts.means[changed]), *self._last]
         rows += len(changed)
         rows[changed] = np.arange(len(changed))
         joined = PartSubjects.joined([each for each, _ in found])
@@ -208,8 +209,10 @@ class SubjectCounter:
     ) -> tuple[PartSubjects, Array]:
         table = self._table
         # Subjects' hashes are odd. A point without one is its own, under an even number.
-        owners = np.where(subjects != 0, subjects, table.ranks[slots] << np.uint64(1))
-        times_us = table.times_us[slots]
+        owners = subjects.take(slots)
+        unowned = np.flatnonzero(owners == 0)
+        owners[unowned] = table.ranks[slots[unowned]] << np.uint64(1)
+        times_us = table.times_us.take(slots)
         points = [slots, owners, times_us, parts, np.ones(len(slots))]
         if self._half_life_us:
             ages_us = _latest(parts, len(means), times_us)[parts] - times_us
@@ -393,7 +396,8 @@ def _pairs(groups: Array, subjects: Array) -> tuple[Array, Array]:
     buckets = np.full(2 * len(groups) + 1, -1, np.int32)
     count = 0
     for row in range(len(groups)):
-        at = signed((subjects[row] + unsigned(groups[row]) * _ODD) % unsigned(len(buckets)))
+        mixed = (subjects[row] + unsigned(groups[row]) * _ODD) * _ODD
+        at = signed((mixed >> _HALF) * unsigned(len(buckets)) >> _HALF)  # It needs no division.
         while buckets[at] >= 0 and (
             subjects[firsts[buckets[at]]] != subjects[row]
             or groups[firsts[buckets[at]]] != groups[row]

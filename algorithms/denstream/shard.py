@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from algorithms.core.arrays import Array, grown
+from algorithms.core.arrays import Array, grown, rows_by_group
 from algorithms.core.table import PointTable, VectorStore
 from algorithms.denstream import online
 from algorithms.denstream.density import (
@@ -155,7 +155,7 @@ class DenStreamShard:
     def slots_in(self, parts: Array) -> Array:
         """The live slots in some parts of the summary just made, which ascend, part by part."""
         slots = self._slots_in_rows(np.flatnonzero(np.isin(self._part_of_row, parts)))
-        return slots[self.parts(slots).argsort(kind="stable")]
+        return slots[rows_by_group(self.parts(slots), len(self._part_of_row)).values]
 
     def micro_clusters_of(self, slots: Array) -> MicroClusterMembers:
         """What `label_members` needs to label live slots, as of the summary just made."""
