@@ -36,7 +36,8 @@ class _Generation(NamedTuple):
 class GroupMember:
     """A worker's place in one consumer group. `assignment` and `epoch` change only in `poll`.
 
-    It leaves the group while `poll` has not been called for `stuck_after_s`.
+    It leaves the group while the loop has been blocked for `stuck_after_s` since the last `poll`.
+    Computing does not count, because the next owner would only begin the same long merge again.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class GroupMember:
         self._stuck_after_s = stuck_after_s
         self._topics = list(topics)
         self._newest = _Generation({}, 0, None)  # The thread replaces it, and never changes it.
-        self._polled_at = time.monotonic()
+        self._polled_at = _off_cpu_s()
         self._stop = threading.Event()
         self._consumer = clients.group_consumer(group)
         self._ended = on_own_thread(self._run)
@@ -65,7 +66,7 @@ class GroupMember:
         if self._ended.done():
             self._ended.result()
         self.assignment, self.epoch, _ = self._newest
-        self._polled_at = time.monotonic()
+        self._polled_at = _off_cpu_s()
 
     def leave(self) -> None:
         """Begin to leave the group. `close` waits for it."""
@@ -79,7 +80,7 @@ class GroupMember:
         with closing(self._consumer):
             self._subscribe()
             while not self._stop.is_set():
-                if time.monotonic() - self._polled_at > self._stuck_after_s:
+                if _off_cpu_s() - self._polled_at > self._stuck_after_s:
                     self._stop.wait(_POLL_S)
                 else:
                     self._serve()
@@ -135,3 +136,8 @@ class GroupMember:
     def _lose(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         logs.warn("the group has given this worker's partitions away", group=self._group)
         self._revoke(consumer, partitions)
+
+
+def _off_cpu_s() -> float:
+    """A clock that does not advance while this process computes."""
+    return time.monotonic() - time.process_time()

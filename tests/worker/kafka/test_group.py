@@ -1,5 +1,6 @@
 """No member keeps a group waiting, whatever becomes of its worker's loop."""
 
+import time
 from contextlib import closing, suppress
 from secrets import token_hex
 
@@ -40,6 +41,15 @@ def test_a_blocked_loop_holds_up_no_rebalance_and_cannot_commit_what_it_lost(joi
             assert len(blocked.assignment) == 1
             assert blocked.assignment.keys().isdisjoint(newcomer.assignment)
             assert blocked.metadata is not None
+
+
+def test_a_loop_that_computes_for_long_keeps_its_share(join, monkeypatch):
+    monkeypatch.setattr(time, "process_time", time.monotonic)  # As with a whole core in use.
+    with join(stuck_after_s=1) as busy:
+        await_partitions(busy, 2)
+        time.sleep(2)
+        with join() as newcomer:
+            await_partitions(newcomer, 1)
 
 
 def test_a_stuck_loop_loses_its_partitions_and_joins_again(join):
