@@ -1,8 +1,10 @@
 """The worker's tasks: making and closing them as the groups rebalance, and giving them turns."""
 
+import math
 from contextlib import ExitStack, closing
 from functools import partial
 
+from worker.erasure.deadline import ErasureSchedule
 from worker.kafka.clients import Clients
 from worker.kafka.group import GroupMember
 from worker.kafka.names import Partition
@@ -25,6 +27,43 @@ _VISIT_IDLE_EVERY_S = 1.0
 # While input is waiting, summaries rest for this many times as long as they took, up to a limit.
 _REST_FACTOR = 10
 _MOST_REST_S = 5.0
+
+
+class SummaryTimer:
+    """Says when a round of summaries begins.
+
+    All shards summarise at the same times, so that they share one transaction. Summaries could use
+    up a quota. Under one, they rest for as long as their last round took. They also rest during a
+    backlog, because a round that outlasts the interval would leave no time to read it.
+    """
+
+    def __init__(self) -> None:
+        self._began_at = -math.inf
+        self._ended_at = -math.inf
+        self._took_s = 0.0
+        self._was_summarizing = False
+
+    def begin_if_due(
+        self,
+        now_s: float,
+        schedule: ErasureSchedule,
+        is_summarizing: bool,
+        has_quota: bool,
+        has_backlog: bool,
+    ) -> bool:
+        """Begin a round, and return True, if it is time for one. Call it in each turn."""
+        if self._was_summarizing:
+            self._ended_at = now_s
+            self._took_s = now_s - self._began_at
+        rest_s = self._took_s if has_quota else 0
+        if has_backlog:
+            rest_s = max(
+                rest_s, min(_REST_FACTOR * self._took_s, _MOST_REST_S, schedule.heartbeat_s)
+            )
+        if is_due := now_s >= max(self._began_at + schedule.interval_s, self._ended_at + rest_s):
+            self._began_at = now_s
+        self._was_summarizing = is_due or is_summarizing
+        return is_due
 
 
 class TaskManager:
@@ -63,13 +102,10 @@ class TaskManager:
         self._merge_assignment: dict[Partition, int] = {}
         self._revoked: dict[int, tuple[ShardState, float]] = {}  # Each with when it is dropped.
         self._active: list[ShardTask] = []  # Those that have work without a new record.
-        self._summarize_at = 0.0
+        self._summary_timer = SummaryTimer()
         self._visit_at = 0.0
         self._merge_at = 0.0
         self._restored_at = 0.0
-        self._round_began_at = 0.0
-        self._round_ended_at = 0.0
-        self._was_summarizing = False
 
     @property
     def not_ready_reason(self) -> str | None:
@@ -147,7 +183,13 @@ class TaskManager:
         """Give a turn to the shards that have work. True if more is waiting."""
         has_records = self._reader.poll()  # This feeds the merger too.
         now_s = self._clock.monotonic()
-        is_summary_time = self._begin_summaries_if_due(now_s)
+        is_summary_time = self._summary_timer.begin_if_due(
+            now_s,
+            self._context.deployment.schedule,
+            is_summarizing=any(task.is_summarizing for task in self._active),
+            has_quota=self._context.budget.is_tight,
+            has_backlog=self._router.has_backlog,
+        )
         if is_visit_time := is_summary_time or now_s >= self._visit_at:
             self._visit_at = now_s + _VISIT_IDLE_EVERY_S
         tasks = list(self._shards.values()) if has_records or is_visit_time else self._active
@@ -180,26 +222,6 @@ class TaskManager:
         has_written = commit_tasks([merger], self._producer, self._merging)
         self._merge_at = 2 * self._clock.monotonic() - began_at
         return has_written
-
-    def _begin_summaries_if_due(self, now_s: float) -> bool:
-        """Begin a round of summaries, and return True, if it is time for one.
-
-        All shards summarise at the same times, so that they share one transaction. Summaries could
-        use up a quota. Under one, they rest for as long as their last round took. They also rest
-        during a backlog, because a round that outlasts the interval would leave no time to read it.
-        """
-        schedule = self._context.deployment.schedule
-        if self._was_summarizing:
-            self._round_ended_at = now_s
-        took_s = self._round_ended_at - self._round_began_at
-        rest_s = took_s if self._context.budget.is_tight else 0
-        if self._router.has_backlog:
-            rest_s = max(rest_s, min(_REST_FACTOR * took_s, _MOST_REST_S, schedule.heartbeat_s))
-        if is_due := now_s >= max(self._summarize_at, self._round_ended_at + rest_s):
-            self._summarize_at = now_s + schedule.interval_s
-            self._round_began_at = now_s
-        self._was_summarizing = is_due or any(task.is_summarizing for task in self._active)
-        return is_due
 
     def _restore(self, tasks: list[ShardTask]) -> bool:
         """Restore for a short while. True if it was cut short."""

@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +18,7 @@ from worker.pipeline import shard
 from worker.pipeline.blocks import Block, source_of
 from worker.pipeline.merge import MergerState
 from worker.runtime import shard_task
+from worker.runtime.task_manager import SummaryTimer
 from worker.storage.codec import pack
 
 DENSE = {"models": "denstream", "radius": "300km"}
@@ -135,6 +137,32 @@ def test_input_on_the_brokers_is_a_backlog_only_while_some_of_it_arrives(unread,
 
     worker.run(1)
     assert not worker.router.has_backlog
+
+
+@pytest.mark.parametrize(
+    ("round_s", "has_quota", "has_backlog", "every_s"),
+    [
+        (0.25, False, False, 1),
+        (0.25, True, False, 1),
+        (0.25, False, True, 2.75),
+        (2, False, True, 7),
+        (8, True, False, 16),
+        (8, True, True, 16),
+    ],
+)
+def test_summaries_rest_only_under_a_quota_or_in_a_backlog(
+    round_s, has_quota, has_backlog, every_s
+):
+    schedule = SimpleNamespace(interval_s=1, heartbeat_s=12)
+    timer = SummaryTimer()
+    began_s = [-100]
+    for now_s in (step / 8 for step in range(400)):
+        # A shard says that it is summarising until the turn in which its round ends.
+        is_summarizing = now_s < began_s[-1] + round_s
+        if timer.begin_if_due(now_s, schedule, is_summarizing, has_quota, has_backlog):
+            began_s.append(now_s)
+
+    assert {later - earlier for earlier, later in pairwise(began_s[1:])} == {every_s}
 
 
 def test_nothing_is_published_after_a_reset_until_the_input_is_read_as_far_as_before():

@@ -8,10 +8,11 @@ import orjson
 import pytest
 
 from tests.events import delete, insert
-from tests.worker.storage.samples.write import FOLDER, SPACES, rig_for
+from tests.worker.pipeline.rig import Rig
+from tests.worker.storage.samples.write import DENSE, FOLDER, SPACES, rig_for
 from worker.pipeline.blocks import Block
 from worker.pipeline.merge import MergerState
-from worker.pipeline.summary import Summary
+from worker.pipeline.summary import Summarizer, Summary
 from worker.storage.codec import FORMAT, Unpacker
 from worker.storage.config_log import ConfigRecord, StoredConfig
 from worker.storage.removals import Forgets, joined_forgets
@@ -78,6 +79,29 @@ def test_a_summary_is_merged_or_else_passed_over(stored):
     if "kmeans" in snapshot:
         assert sorted(each["size"] for each in snapshot["kmeans"]["clusters"]) == [1, 3]
         assert [each["weight"] for each in snapshot["denstream"]["clusters"]] == pytest.approx([3])
+
+
+@pytest.mark.parametrize("upgraded", [[], [0], [1], [0, 1]], ids=str)
+def test_small_groups_are_merged_while_some_summaries_are_of_format_2(upgraded):
+    """The sample has the summaries that 0.2 made of these events. They hold models, not points."""
+    rig = Rig(k=2, shards=2, group_field="group", radius="300km", **DENSE)
+    points = [*([n % 4, 50] for n in range(12)), [90, 50]]
+    rig.read(
+        *(insert(n, at, group="many" if n else "one", ts=10**9) for n, at in enumerate(points))
+    )
+    sample = msgspec.msgpack.decode((FOLDER / "v2.groups.msgpack").read_bytes())
+    for shard, records in enumerate(sample):
+        rig.merger.add(shard, *values(records, Summary))
+    for shard in upgraded:
+        rig.merger.add(shard, Summarizer(rig.shards[shard]).summarize())
+    snapshots = rig.merger.merge(0).snapshots
+
+    def amounts(group, model, field):
+        return sorted(each[field] for each in orjson.loads(snapshots[group])[model]["clusters"])
+
+    for model in ("kcenter", "kmeans"):
+        assert (amounts("many", model, "size"), amounts("one", model, "size")) == ([1, 11], [1])
+    assert amounts("many", "denstream", "weight") == pytest.approx([11])
 
 
 def test_the_settings_and_the_forgets(stored):
