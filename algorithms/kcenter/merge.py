@@ -147,7 +147,7 @@ def merge_kcenter(
     parts = Parts(items, part_radii[items.slots], k)
     traversal = _best_centers(parts, metric, k, len(summaries))
     witness_gap, witness_ids = max(
-        (parts.witness_gap, _texts(ids, parts.witness_slots())), *witnesses
+        (parts.witness_gap, ids.take(parts.witness_slots()).texts()), *witnesses
     )
     # Where the points are so close that the allowance for rounding would void the promised ratio,
     # the figures describe the vectors as they are stored.
@@ -160,7 +160,7 @@ def merge_kcenter(
             break
     if sticky and last_ids:
         wanted = set(last_ids)
-        last = np.flatnonzero([id_ in wanted for id_ in _texts(ids, items.slots)])
+        last = np.flatnonzero([id_ in wanted for id_ in ids.take(items.slots).texts()])
         limit = min((1 + sticky) * radius, promise * lower_bound)
         traversal = _sticky_centers(parts, metric, traversal, last, limit, error)
         reaches = _reaches(metric, traversal, parts.radii, error)
@@ -168,7 +168,7 @@ def merge_kcenter(
     items.count_work(work)
 
     centers = items.slots[traversal.chosen]
-    center_ids = _texts(ids, centers)
+    center_ids = ids.take(centers).texts()
     order = np.array(sorted(range(len(centers)), key=center_ids.__getitem__))
     clusters = np.full(ids.size, NO_LABEL)
     of_item = order.argsort()[traversal.nearest]
@@ -207,12 +207,6 @@ def predict_kcenter(
         chord = metric.chord(radius) * (1 + error) + error * metric.is_spherical
         rows[distances > metric.distance(chord)] = NO_LABEL
     return rows, distances
-
-
-def _texts(ids: Ragged, rows: Array) -> list[str]:
-    data = ids.values.tobytes()
-    runs = zip(ids.offsets[rows].tolist(), ids.offsets[1:][rows].tolist(), strict=True)
-    return [data[start:end].decode() for start, end in runs]
 
 
 def _loaded(summaries: Sequence[KCenterSummary], starts: list[int], metric: Metric) -> Store:
