@@ -117,13 +117,28 @@ def expire(store: StoreArrays, limits: Limits) -> None:
 
 @step
 def _look_ahead(store: StoreArrays, batch: EditBatch, row: int) -> None:
-    """Start to load the hash buckets of a later edit. In a large table, waiting for them would be
-    a third of an edit's cost."""
+    """Start to load the hash buckets of a later edit, and the point in a nearer edit's bucket.
+
+    In a large table, waiting for them would be most of an edit's cost.
+    """
     later = min(row + _AHEAD, len(batch.ops) - 1)
     rank = batch.hashed.ranks[later]
     prefetch(store.table.buckets, table.bucket_of(store.table, rank))
     prefetch(store.by_rank.rows, first_row(store.by_rank, rank))
     prefetch(store.subjects.buckets.first, bucket_of(store.subjects, batch.subjects[later]))
+    nearer = min(row + _AHEAD // 2, len(batch.ops) - 1)
+    slot = store.table.buckets[table.bucket_of(store.table, batch.hashed.ranks[nearer])]
+    prefetch(store.table.ranks, slot)
+    prefetch(store.table.chain, slot)
+    if batch.ops[nearer] != INSERT:
+        prefetch(store.table.id_starts, slot)
+        prefetch(store.table.id_lengths, slot)
+        prefetch(store.table.live, slot)
+        prefetch(store.sources, slot)
+        prefetch(store.timestamps_ms, slot)
+        prefetch(store.subjects.hashes, slot)
+        prefetch(store.subjects.buckets.preceding, slot)
+        prefetch(store.subjects.buckets.following, slot)
 
 
 # Inserts.
