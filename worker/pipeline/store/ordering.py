@@ -119,7 +119,7 @@ def expire(store: StoreArrays, limits: Limits) -> None:
 def _look_ahead(store: StoreArrays, batch: EditBatch, row: int) -> None:
     """Start to load the hash buckets of a later edit, and the point in a nearer edit's bucket.
 
-    In a large table, waiting for them would be most of an edit's cost.
+    In a large table, waiting for them would be much of an edit's cost.
     """
     later = min(row + _AHEAD, len(batch.ops) - 1)
     rank = batch.hashed.ranks[later]
